@@ -56,7 +56,7 @@ func saslHandshake(on *ring.Loop, x exchange, r *kmsg.SASLHandshakeRequest) {
 	next.exchange = sasl.Begin(next.mechanism, sasl.Users{
 		Plain: settings.PlainUsers,
 		SCRAM: func(user string) map[string]string { return x.Cluster.Overrides(cluster.UserEntity(user)) },
-		Decoy: []byte(x.Cluster.ClusterID()), // the same on every broker
+		Decoy: x.Cluster.DecoySecret(),
 	})
 	if conn.Login = next; next.bare {
 		conn.ExpectToken(on)

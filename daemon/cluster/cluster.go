@@ -60,12 +60,13 @@ type Replicas interface {
 
 // Cluster is one broker's membership.
 type Cluster struct {
-	static    *config.Broker
-	logger    *slog.Logger
-	store     store.Store
-	clusterID string
-	settings  *settings
-	peers     peer.Pool
+	static      *config.Broker
+	logger      *slog.Logger
+	store       store.Store
+	clusterID   string
+	decoySecret []byte
+	settings    *settings
+	peers       peer.Pool
 
 	life       context.Context //nolint:containedctx // ends the background goroutines
 	end        context.CancelFunc
@@ -111,6 +112,9 @@ func Open(ctx context.Context, cfg *config.Broker, logger *slog.Logger) (*Cluste
 	c.controller.set(&seat{id: metadata.None})
 	if err = c.noteFounder(ctx); err == nil {
 		c.clusterID, err = found(s)
+	}
+	if err == nil {
+		c.decoySecret, err = shareDecoySecret(s)
 	}
 	if err == nil {
 		err = cmp.Or(c.settings.catchUp(), c.warnIfOpen())

@@ -72,7 +72,8 @@ func claimUnused(s store.Store, roots []string) error {
 func checkUnused(nodes []savedNode) error {
 	skeleton := znode.Skeleton("")
 	for _, n := range nodes {
-		if (len(n.Data) > 0 || below(n.Path, znode.KnownBrokers)) && skeleton[n.Path] == nil {
+		fromFounding := skeleton[n.Path] != nil || n.Path == znode.UserConfigs // which has the decoy secret
+		if (len(n.Data) > 0 || below(n.Path, znode.KnownBrokers)) && !fromFounding {
 			return fmt.Errorf("there is metadata here already (%s), and a restore overwrites none; "+
 				"end zookeeper.connect with a new chroot, or without ZooKeeper move %s away", n.Path, embeddedName)
 		}

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"ringlog/daemon/cluster/znode"
+	"ringlog/daemon/store"
 	"ringlog/perf/rig"
 )
 
@@ -128,6 +130,38 @@ func TestSASLOnTheWire(t *testing.T) {
 	}
 	if strings.Contains(broker.Output(), "hunter2") {
 		t.Error("a password is in the log")
+	}
+}
+
+// A salt that changed, or that a stranger could work out, would show that its user does not exist.
+func TestDecoySaltsAreStableAndSecret(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newChroot(t))
+	addrs := map[*rig.Broker]string{}
+	for range 2 {
+		broker := c.add(rig.Options{Settings: settings{"sasl.enabled.mechanisms": "SCRAM-SHA-256"}})
+		addrs[broker] = addListeners(t, broker, "SASL_PLAINTEXT")["SASL_PLAINTEXT"]
+	}
+	saltFrom := func(broker *rig.Broker) string {
+		w := dialWire(t, addrs[broker])
+		w.handshake(1, "SCRAM-SHA-256", nil)
+		return strings.Split(string(w.token("n,,n=nobody,r=abc", nil).SASLAuthBytes), ",")[1]
+	}
+	c.start(c.brokers...)
+	first, other := c.brokers[0], c.brokers[1]
+	salt := saltFrom(first)
+	c.stop(first)
+	c.start(first)
+	if restarted, elsewhere := saltFrom(first), saltFrom(other); restarted != salt || elsewhere != salt {
+		t.Errorf("%s became %s after a restart, and is %s on another broker", salt, restarted, elsewhere)
+	}
+
+	// All that is public stays, as in a cluster that Kafka founded with the same id.
+	c.stop(first)
+	check(t, c.znodes().Multi(store.Set(znode.UserConfigs, nil, store.AnyVersion)))
+	c.start(first)
+	if saltFrom(first) == salt {
+		t.Error("the salt does not depend on the secret")
 	}
 }
 

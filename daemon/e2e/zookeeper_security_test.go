@@ -140,7 +140,8 @@ func TestSecuringAnOpenCluster(t *testing.T) {
 
 	wantText(t, run(t, ringlogCommand(t, "zookeeper", "secure", broker.ConfigPath)), "Secured")
 	_, err := stranger.Get(znode.UserConfigs+"/alice", nil)
-	wantForbidden(t, err, stranger.Multi(store.Create(znode.Topic("intruder"), nil)))
+	_, errSecret := stranger.Get(znode.UserConfigs, nil)
+	wantForbidden(t, err, errSecret, stranger.Multi(store.Create(znode.Topic("intruder"), nil)))
 	c.createTopic("t", 1, 1, nil)
 
 	run(t, ringlogCommand(t, "zookeeper", "secure", "--undo", broker.ConfigPath, "--override", "zookeeper.set.acl=false"))

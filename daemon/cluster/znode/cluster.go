@@ -57,6 +57,19 @@ func DecodeClusterID(data []byte) (string, error) {
 	return v.ID, err
 }
 
+type decoyJSON struct {
+	Secret []byte `json:"ringlog_decoy_secret"`
+}
+
+// EncodeDecoySecret is the UserConfigs node itself, which Kafka leaves empty.
+func EncodeDecoySecret(secret []byte) []byte { return encode(decoyJSON{secret}) }
+
+// DecodeDecoySecret returns nothing if the UserConfigs node holds no secret.
+func DecodeDecoySecret(data []byte) []byte {
+	v, _ := decode[decoyJSON]("decoy secret", data)
+	return v.Secret
+}
+
 type controllerJSON struct {
 	Version    int   `json:"version"`
 	Broker     int32 `json:"brokerid"`
