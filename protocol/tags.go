@@ -15,6 +15,9 @@ const DeletedProducersTag = 10000
 // elect a replica outside the ISR, so that nothing may be committed without it.
 const OthersEligibleTag = 10001
 
+// OthersLapsedTag is like OthersEligibleTag, for a replica that may have lost its log.
+const OthersLapsedTag = 10002
+
 // TopicIDTag is Ringlog's own tagged field of a topic in StopReplica, which
 // otherwise goes by name alone: the topic's id.
 const TopicIDTag = 10000

@@ -126,7 +126,7 @@ func leaderless(n savedNode, layouts map[string]znode.Layout, skippedEpochs int6
 		return nil, errors.New("the backup is too old for its leader epochs to be made safe; check the clock")
 	}
 	replicas := assignments[index[0]].Replicas
-	state.Leader, state.ISR, state.Doubted, state.Eligible = metadata.None, replicas, replicas, nil
+	state.Leader, state.ISR, state.Doubted, state.Eligible, state.Lapsed = metadata.None, replicas, replicas, nil, nil
 	state.LeaderEpoch, state.RestoredEpoch = int32(epoch), int32(epoch)
 	return state.Encode(), nil
 }

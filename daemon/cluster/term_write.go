@@ -184,7 +184,7 @@ func (t *term) logChanges(changes []controller.Change) {
 			leaderless = append(leaderless, name)
 		}
 		t.logger.Debug("partition changed", "partition", name, "leader", change.Leader, "epoch", change.LeaderEpoch,
-			"isr", change.ISR, "eligible", change.Eligible, "replicas", change.Replicas)
+			"isr", change.ISR, "eligible", change.Eligible, "lapsed", change.Lapsed, "replicas", change.Replicas)
 	}
 	if len(leaderless) > 0 {
 		t.logger.Warn("partitions have no leader until a replica with all their records returns", "count", len(leaderless), "first", leaderless[0])

@@ -28,7 +28,8 @@ func (c *Core) next(p *partition, policy Policy) (Partition, bool) {
 		c.finishMove(&next, policy)
 	}
 	return next, p.newEpoch || next.Leader != p.Leader || !next.Equal(p.Assignment) ||
-		!slices.Equal(next.ISR, p.ISR) || !slices.Equal(next.Eligible, p.Eligible) || !slices.Equal(next.Doubted, p.Doubted) ||
+		!slices.Equal(next.ISR, p.ISR) || !slices.Equal(next.Eligible, p.Eligible) ||
+		!slices.Equal(next.Lapsed, p.Lapsed) || !slices.Equal(next.Doubted, p.Doubted) ||
 		slices.ContainsFunc(p.Replicas, func(id int32) bool { return c.restarted(p, id) })
 }
 
@@ -40,13 +41,20 @@ func minISR(p Partition, policy Policy) int { return min(policy.MinISR, len(p.Re
 func setISR(p *Partition, isr []int32, policy Policy) {
 	if len(isr) < minISR(*p, policy) {
 		p.Eligible = among(without(union(p.Eligible, p.ISR), isr...), p.Replicas)
+		p.Lapsed = among(without(p.Lapsed, isr...), p.Replicas)
 	} else {
-		p.Eligible = nil
+		p.Eligible, p.Lapsed = nil, nil
 	}
 	p.ISR = isr
 	if !slices.Contains(isr, p.Leader) {
 		p.Leader = among(p.Replicas, isr)[0]
 	}
+}
+
+// lapse ends the eligibility of the replicas whose logs are in question.
+func lapse(p *Partition, inQuestion func(id int32) bool) {
+	lapsed := keep(p.Eligible, inQuestion)
+	p.Eligible, p.Lapsed = without(p.Eligible, lapsed...), union(p.Lapsed, lapsed)
 }
 
 // failOver drops from the ISR every replica that has not been up, with its log,
@@ -64,7 +72,7 @@ func (c *Core) failOver(p *partition, next *Partition, policy Policy) {
 		steady = staying
 	}
 	setISR(next, steady, policy)
-	next.Eligible = keep(next.Eligible, func(id int32) bool { return !suspect(id) })
+	lapse(next, suspect)
 }
 
 // reviveSoleCopy asks no questions, as there is no other log to protect. The
@@ -73,7 +81,7 @@ func (c *Core) reviveSoleCopy(p *partition, next *Partition) bool {
 	if len(p.Replicas) > 1 || !c.fit(p, p.Replicas[0]) {
 		return false
 	}
-	next.Leader, next.ISR, next.Eligible, next.Doubted = p.Replicas[0], p.Replicas, nil, nil
+	crownAlone(next, p.Replicas[0])
 	return true
 }
 
@@ -84,16 +92,18 @@ func (c *Core) revive(p *partition, next *Partition, policy Policy) {
 		return
 	}
 	members := among(union(p.ISR, p.Eligible), p.Replicas)
+	holders := union(members, among(p.Lapsed, p.Replicas))
+	fit := func(id int32) bool { return c.fit(p, id) }
 	awaited := func(id int32) bool {
 		_, reported := p.logs[id]
-		return c.fit(p, id) && !reported && !c.brokers[id].Kafka
+		return fit(id) && !reported && !c.brokers[id].Kafka
 	}
-	next.Doubted = keep(members, func(id int32) bool {
+	next.Doubted = keep(holders, func(id int32) bool {
 		log, reported := p.logs[id]
 		return reported && !log.Intact || slices.Contains(p.Doubted, id)
 	})
 	sound := keep(without(members, next.Doubted...), func(id int32) bool {
-		return c.fit(p, id) && !awaited(id) && (!c.brokers[id].Kafka || slices.Contains(p.ISR, id))
+		return fit(id) && !awaited(id) && (!c.brokers[id].Kafka || slices.Contains(p.ISR, id))
 	})
 	switch inSync := among(p.ISR, sound); {
 	case len(inSync) > 0:
@@ -102,32 +112,20 @@ func (c *Core) revive(p *partition, next *Partition, policy Policy) {
 		// It may hold more than the eligible do: records acknowledged under acks=1.
 	case len(sound) > 0:
 		c.crown(next, []int32{c.longest(p, sound)}, sound, policy)
+	case !c.allReported(p):
+		// What is left is to compare logs, and the missing one may be the best.
+	case slices.ContainsFunc(without(holders, next.Doubted...), fit):
+		// One that lapsed has kept its log.
+		c.crown(next, []int32{c.longest(p, keep(holders, fit))}, nil, policy)
 	case c.canCompare(p, members):
-		if best := c.longest(p, p.Replicas); c.fit(p, best) {
+		if best := c.longest(p, p.Replicas); fit(best) {
 			c.crown(next, []int32{best}, nil, policy)
-			next.Eligible = nil
 		}
-	}
-	if next.Leader == none {
-		c.crownSurvivor(p, next, policy)
 	}
 	if next.Leader == none && policy.UncleanElection && !slices.ContainsFunc(p.Replicas, awaited) {
-		if fit := keep(p.Replicas, func(id int32) bool { return c.fit(p, id) }); len(fit) > 0 {
-			crownUncleanly(next, c.longest(p, fit))
+		if candidates := keep(p.Replicas, fit); len(candidates) > 0 {
+			crownUncleanly(next, c.longest(p, candidates))
 		}
-	}
-}
-
-// crownSurvivor elects the longest intact log once all replicas have reported, if
-// fewer have lost records than each committed record had copies.
-func (c *Core) crownSurvivor(p *partition, next *Partition, policy Policy) {
-	intact := keep(without(p.Replicas, next.Doubted...), func(id int32) bool { return p.logs[id].Intact })
-	if !c.allReported(p) || len(p.Replicas)-len(intact) >= minISR(*next, policy) {
-		return
-	}
-	if best := c.longest(p, intact); c.fit(p, best) {
-		c.crown(next, []int32{best}, nil, policy)
-		next.Eligible = nil
 	}
 }
 
@@ -139,25 +137,24 @@ func (c *Core) allReported(p *partition) bool {
 // are sound, or that are away and will be examined when they return.
 func (c *Core) crown(next *Partition, isr, sound []int32, policy Policy) {
 	setISR(next, isr, policy)
-	next.Eligible = keep(without(next.Eligible, next.Doubted...), func(id int32) bool {
-		return slices.Contains(sound, id) || c.brokers[id] == nil
-	})
-	next.Doubted = nil
+	lapse(next, func(id int32) bool { return !slices.Contains(sound, id) && c.brokers[id] != nil })
+	next.Eligible, next.Lapsed, next.Doubted = without(next.Eligible, next.Doubted...), without(next.Lapsed, next.Doubted...), nil
+}
+
+// crownAlone makes one replica's log the only one that counts.
+func crownAlone(next *Partition, leader int32) {
+	next.Leader, next.ISR, next.Eligible, next.Lapsed, next.Doubted = leader, []int32{leader}, nil, nil, nil
 }
 
 func crownUncleanly(next *Partition, leader int32) {
-	next.Leader, next.ISR, next.Eligible, next.Doubted = leader, []int32{leader}, nil, nil
+	crownAlone(next, leader)
 	next.Recovery, next.UncleanEpoch = 1, next.LeaderEpoch+1
 }
 
-// canCompare reports whether the longest log is sure to hold every committed
-// record that is left anywhere: all replicas have reported. If no member has a
-// usable log while others do, a disk may only be unmounted, and an operator
-// has to decide.
+// canCompare reports whether the longest log may lead although no member is sound.
+// If no member has a usable log while others do, a disk may only be unmounted, and
+// an operator has to decide.
 func (c *Core) canCompare(p *partition, members []int32) bool {
-	if !c.allReported(p) {
-		return false
-	}
 	hasRecords := func(id int32) bool { return p.logs[id].Offset > 0 }
 	return !slices.ContainsFunc(p.Replicas, hasRecords) ||
 		slices.ContainsFunc(members, func(id int32) bool { return hasRecords(id) && c.online(p, id) })

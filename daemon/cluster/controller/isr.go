@@ -63,11 +63,14 @@ func (c *Core) AlterPartition(req *kmsg.AlterPartitionRequest) ([]Change, *kmsg.
 	return changes, resp
 }
 
-// tagEligibility keeps the leader from committing what an eligible replica lacks,
-// whatever it takes min.insync.replicas to be.
+// tagEligibility keeps the leader from committing what an eligible or lapsed
+// replica lacks, whatever it takes min.insync.replicas to be.
 func (p *Partition) tagEligibility(tags *kmsg.Tags) {
 	if len(p.Eligible) > 0 {
 		tags.Set(protocol.OthersEligibleTag, nil)
+	}
+	if len(p.Lapsed) > 0 {
+		tags.Set(protocol.OthersLapsedTag, nil)
 	}
 }
 

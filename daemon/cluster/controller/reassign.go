@@ -54,7 +54,7 @@ func (c *Core) Reassign(topic string, index int32, target []int32) (Change, erro
 		return invalid("that would delete the copies on %v while only %v, fewer than min.insync.replicas, are known to have "+
 			"every committed record; wait for a replica to catch up, or keep those in the target", dropped, complete)
 	case p.Leader == none:
-		next.ISR, next.Eligible = isr, among(p.Eligible, next.Replicas)
+		next.ISR, next.Eligible, next.Lapsed = isr, among(p.Eligible, next.Replicas), among(p.Lapsed, next.Replicas)
 	default:
 		setISR(&next, isr, c.options.Policy(topic))
 	}

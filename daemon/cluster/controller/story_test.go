@@ -152,8 +152,10 @@ func (s *story) propose(req *kmsg.AlterPartitionRequest) {
 }
 
 func (s *story) wantEligibilityTold(tags *kmsg.Tags) {
-	if _, told := protocol.Tag(tags, protocol.OthersEligibleTag); told != (len(s.stored.Eligible) > 0) {
-		s.t.Fatalf("%v are eligible, and the broker is told %t", s.stored.Eligible, told)
+	for tag, others := range map[uint32][]int32{protocol.OthersEligibleTag: s.stored.Eligible, protocol.OthersLapsedTag: s.stored.Lapsed} {
+		if _, told := protocol.Tag(tags, tag); told != (len(others) > 0) {
+			s.t.Fatalf("tag %d stands for %v, and the broker is told %t", tag, others, told)
+		}
 	}
 }
 
@@ -184,6 +186,8 @@ func (s *story) do(step string) {
 		s.kafka = ids
 	case "lose": // all but so many records
 		s.logs[ids[0]] = LogEnd{Offset: int64(ids[1])}
+	case "stray": // a log that ends in a later epoch, which committed nothing
+		s.logs[ids[0]] = LogEnd{Epoch: 1, Offset: int64(ids[1]), Intact: true}
 	case "wipe":
 		s.logs[ids[0]] = LogEnd{Epoch: none}
 	case "vouch":
@@ -299,9 +303,15 @@ func TestStories(t *testing.T) {
 		{"once all have reported", "lose 1 70; lose 2 90; kill 3&; start 1 2", "leader -1 of [1 2 3]"},
 
 		{"a wiped last member yields", "isr 1 2; isr 1; wipe 1; start 1", "leader 2 of [2]"},
-		{"to the longest log, if nobody is still eligible", "isr 1 2; isr 1; start 2; lose 3 90; vouch 3; wipe 1; start 1", "leader 2 of [2]"},
+		{"to one that lapsed, if nobody is still eligible", "isr 1 2; isr 1; start 2; lose 3 90; vouch 3; wipe 1; start 1", "leader 2 of [2]"},
 		{"unless two have lost records", "isr 1 2; isr 1; wipe 2; start 2; wipe 1; start 1", "leader -1 of [1]"},
-		{"or waits for an operator", "min 1; isr 1; wipe 1; start 1", "leader -1 of [1]"},
+		{"or that one has since cleared itself", "isr 1 2; isr 1; lose 2 50; start 2; wipe 1; start 1; vouch 2; start 2", "leader -1 of [1]"},
+		{"never to a stray log", "isr 1 2; isr 1; start 2; stray 3 90; wipe 1; start 1", "leader 2 of [2]"},
+		{"even if it kept some records", "isr 1 2; isr 1; start 2; stray 3 90; lose 1 50; start 1", "leader 2 of [2]"},
+		{"raising the minimum makes no copies", "min 1; isr 1; min 2; wipe 1; start 1", "leader -1 of [1]"},
+		{"nor does restoring it", "isr 1 2; isr 1; start 2; min 1; min 2; wipe 1; start 1&; new-controller", "leader -1 of [1]"},
+		{"nor does starting a move", "move 1; move 1 2 3; wipe 1; start 1", "leader -1 of [1], removed from [2 3]"},
+		{"with a minimum of one it waits for an operator", "min 1; isr 1; wipe 1; start 1", "leader -1 of [1]"},
 		{"who gets the longest log", "min 1; isr 1; wipe 1; lose 2 10; start 1; force", "leader 3 of [3], unclean"},
 		{"Kafka is trusted as Kafka would", "kafka 1 2 3; isr 1; kill 1; start 1", "leader 1 of [1]"},
 		{"but is never eligible", "kafka 2 3; isr 1; kill 1", "leader -1 of [1], eligible [2 3]"},

@@ -105,6 +105,9 @@ type State struct {
 	// Eligible replicas left an ISR that was then too small to commit anything
 	// more, so they still hold every committed record (KIP-966).
 	Eligible []int32 `json:"ringlog_eligible,omitempty"`
+	// Lapsed replicas were eligible until they restarted or their logs failed. Still
+	// nothing has been committed, so one whose log proves intact lacks nothing.
+	Lapsed []int32 `json:"ringlog_lapsed,omitempty"`
 	// Doubted replicas have said, since there was last a leader, that they may
 	// have lost records.
 	Doubted []int32 `json:"ringlog_doubted,omitempty"`

@@ -31,7 +31,7 @@ type Verdict struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	ISR            []int32
-	OthersEligible bool
+	Others         Others
 }
 
 // proposal is the one ISR change that a leader may have open.
@@ -91,7 +91,7 @@ func (s *State) Decided(sent Proposal, verdict Verdict, now time.Time) {
 	}
 	s.proposal.inFlight = false
 	if verdict.Err == nil && verdict.LeaderEpoch == sent.LeaderEpoch && verdict.PartitionEpoch >= sent.PartitionEpoch {
-		s.assignment.PartitionEpoch, s.assignment.ISR, s.assignment.OthersEligible = verdict.PartitionEpoch, verdict.ISR, verdict.OthersEligible
+		s.assignment.PartitionEpoch, s.assignment.ISR, s.assignment.Others = verdict.PartitionEpoch, verdict.ISR, verdict.Others
 		s.proposal = proposal{}
 		s.trackFollowers(now)
 		return

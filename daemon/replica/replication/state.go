@@ -43,9 +43,13 @@ type Assignment struct {
 	ISR            []int32
 	// UncleanEpoch is the leader epoch of the latest unclean election, or None.
 	UncleanEpoch int32
-	// OthersEligible says that the controller takes a replica outside the ISR to
-	// have every committed record.
-	OthersEligible bool
+	Others       Others
+}
+
+// Others says whether the controller counts on replicas outside the ISR.
+type Others struct {
+	// Eligible ones have every committed record. Lapsed ones do, unless they have lost their logs.
+	Eligible, Lapsed bool
 }
 
 // Rules are the settings that bear on replication.
@@ -186,7 +190,7 @@ func (s *State) Damaged() { s.integrity = Incomplete }
 
 // Replaceable reports whether another replica has every committed record.
 func (s *State) Replaceable() bool {
-	return s.role == Follower || s.role == Leader && (len(s.assignment.ISR) > 1 || s.assignment.OthersEligible)
+	return s.role == Follower || s.role == Leader && (len(s.assignment.ISR) > 1 || s.assignment.Others.Eligible)
 }
 
 // Stored records that the local log is stored up to durable.
@@ -246,7 +250,7 @@ func (s *State) UnderReplicated() bool { return len(s.assignment.ISR) < len(s.as
 // UnderMinISR reports whether too few replicas are in sync to commit anything. The
 // controller's opinion counts too, as it learns of a new minimum at another time.
 func (s *State) UnderMinISR() bool {
-	return s.assignment.OthersEligible || len(s.assignment.ISR) < min(s.rules.MinISR, len(s.assignment.Replicas))
+	return s.assignment.Others != Others{} || len(s.assignment.ISR) < min(s.rules.MinISR, len(s.assignment.Replicas))
 }
 
 // HighWatermarkCurrent is false while a new leader's high watermark may be

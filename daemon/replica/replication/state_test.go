@@ -243,13 +243,15 @@ func TestHighWatermarkFreezesBelowMinISR(t *testing.T) {
 
 // The leader has heard that the minimum is 1, and the controller has not.
 func TestHighWatermarkFreezesWhileTheControllerHoldsOthersEligible(t *testing.T) {
-	alone := assignment(1, 0, 1)
-	alone.OthersEligible = true
-	s := newStory(t, 0, 0, 1).assign(alone)
-	s.Stored(10, s.now)
-	s.wantHighWatermark(0)
-	s.assign(assignment(1, 1, 1))
-	s.wantHighWatermark(10)
+	for _, others := range []Others{{Eligible: true}, {Lapsed: true}} {
+		alone := assignment(1, 0, 1)
+		alone.Others = others
+		s := newStory(t, 0, 0, 1).assign(alone)
+		s.Stored(10, s.now)
+		s.wantHighWatermark(0)
+		s.assign(assignment(1, 1, 1))
+		s.wantHighWatermark(10)
+	}
 }
 
 func TestIdleFollowerStaysInSyncWithoutFetching(t *testing.T) {

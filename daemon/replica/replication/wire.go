@@ -14,12 +14,11 @@ import (
 func AssignmentOf(p *kmsg.LeaderAndISRRequestTopicPartition) Assignment {
 	a := Assignment{
 		Leader: max(p.Leader, None), LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.ZKVersion,
-		Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), UncleanEpoch: None,
+		Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), UncleanEpoch: None, Others: othersOf(&p.UnknownTags),
 	}
 	if value, _ := protocol.Tag(&p.UnknownTags, protocol.UncleanEpochTag); len(value) >= 4 {
 		a.UncleanEpoch = int32(binary.BigEndian.Uint32(value))
 	}
-	_, a.OthersEligible = protocol.Tag(&p.UnknownTags, protocol.OthersEligibleTag)
 	if p.LeaderRecoveryState != 0 { // all that a Kafka controller tells
 		a.UncleanEpoch = p.LeaderEpoch
 	}
@@ -38,7 +37,13 @@ func (p Proposal) Request(partition int32) kmsg.AlterPartitionRequestTopicPartit
 
 // VerdictOf reads one partition of an AlterPartition response.
 func VerdictOf(p *kmsg.AlterPartitionResponseTopicPartition) Verdict {
-	v := Verdict{Err: kerr.ErrorForCode(p.ErrorCode), LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.PartitionEpoch, ISR: p.ISR}
-	_, v.OthersEligible = protocol.Tag(&p.UnknownTags, protocol.OthersEligibleTag)
-	return v
+	return Verdict{
+		Err: kerr.ErrorForCode(p.ErrorCode), LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.PartitionEpoch, ISR: p.ISR, Others: othersOf(&p.UnknownTags),
+	}
+}
+
+func othersOf(tags *kmsg.Tags) (o Others) {
+	_, o.Eligible = protocol.Tag(tags, protocol.OthersEligibleTag)
+	_, o.Lapsed = protocol.Tag(tags, protocol.OthersLapsedTag)
+	return o
 }
