@@ -67,6 +67,7 @@ func (m *Manager) LeaderAndISR(r *kmsg.LeaderAndISRRequest) *kmsg.LeaderAndISRRe
 		d.answer.ErrorCode = protocol.Code(d.err)
 	}
 	pending.send()
+	m.mayRepair.ring()
 	// Every log that a lost disk held now bears a mark of its own.
 	if len(m.lacking) == 0 && !m.disksRecorded {
 		m.disksRecorded = true

@@ -13,7 +13,6 @@ import (
 	"ringlog/protocol"
 	"ringlog/ring"
 	"ringlog/segment"
-	"ringlog/segment/disk"
 	"ringlog/segment/disk/simdisk"
 )
 
@@ -138,128 +137,6 @@ func TestNonsensicalAssignmentsCreateNothing(t *testing.T) {
 	if logs := n.store.Logs(); len(logs) > 0 {
 		t.Fatalf("%s was created", logs[0].Name())
 	}
-}
-
-// flipBit spoils the middle of the node's first segment.
-func (n *node) flipBit() {
-	check(n.tb, disk.With(n.disk, "/logs/events-0/00000000000000000000.log", disk.Existing, func(f disk.File) error {
-		size, err := f.Size()
-		_, writeErr := f.WriteAt([]byte{0xff}, size/2)
-		return errors.Join(err, writeErr, f.Sync())
-	}))
-}
-
-func TestLogThatLostRecordsRefusesToLeadUntilRepaired(t *testing.T) {
-	for name, harm := range map[string]func(*node){
-		"a wiped disk": func(n *node) { n.disk, n.replaced = simdisk.New(), true },
-		"a deleted folder": func(n *node) {
-			check(t, n.disk.RemoveAll("/logs/events-0"))
-		},
-		"a flipped bit": func(n *node) {
-			n.flipBit()
-			// Without its own record of where the log stood, the store reads all of it.
-			check(t, errors.Join(n.disk.RemoveAll("/logs/.kafka_cleanshutdown"), n.disk.RemoveAll("/logs/events-0/00000000000000000003.snapshot")))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newStage(t, 2, nil)
-			s.elect(0, 0, 1)
-			hurt := s.nodes[0]
-			hurt.produce(AcksAll, "a", "b", "c")
-			hurt.stop()
-			harm(hurt)
-			hurt.start()
-			wantError(t, hurt.tell(s.state(0, 1, 0)), kerr.KafkaStorageError)
-
-			hurt.replaced = false // the mark has to outlast that knowledge
-			hurt.restartOn(hurt.disk)
-			wantError(t, hurt.tell(s.state(0, 2, 0)), kerr.KafkaStorageError)
-			hurt.reader().want(kerr.NotLeaderForPartition.Message, at(0, 0))
-			if _, _, intact := hurt.LogEnd(topicName, 0); intact {
-				t.Fatal("the controller is told that the log is intact")
-			}
-
-			s.elect(3, 1)
-			check(t, hurt.tell(s.state(1, 3, 1)))
-			eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
-			s.elect(4, 0)
-			hurt.reader().want("a b c", at(0, 0))
-		})
-	}
-}
-
-func TestLeaderThatServesDamageStepsDownOnlyIfAnotherIsInSync(t *testing.T) {
-	for _, isr := range [][]int32{{0}, {0, 1}} {
-		s := newStage(t, 2, values{"log.scrub.bytes.per.second": "0"})
-		n := s.nodes[0]
-		s.elect(0, 0)
-		n.produce(AcksAll, "a", "b", "c")
-		n.restartOn(n.disk)
-		n.flipBit()
-		check(t, n.tell(s.state(0, 1, isr...)))
-		r := n.reader()
-		for range suspiciousReads {
-			r.fetch(at(0, 1))
-		}
-		if len(isr) == 1 {
-			if r.want("c", at(0, 2)); !n.logged.has("ringlog log repair") {
-				t.Error("the damage was not reported")
-			}
-			continue
-		}
-		wantError(t, n.tell(s.state(0, 1, isr...)), kerr.KafkaStorageError)
-		n.awaitLog("a")
-		eventually(t, "the controller is told", func() bool { return n.dirReports.Load() > 0 })
-	}
-}
-
-func TestCoordinatorThatLoadsDamageHandsOver(t *testing.T) {
-	s := newStage(t, 2, values{"log.scrub.bytes.per.second": "0"})
-	n := s.nodes[0]
-	s.elect(0, 0, 1)
-	n.produce(AcksAll, "a", "b", "c")
-	n.restartOn(n.disk)
-	n.flipBit()
-	terms := watchTerms(n)
-	s.elect(1, 0, 1)
-	term := receive(t, terms.elected)
-	_, err := term.Read(0, 1<<20, nil)
-	wantError(t, err, kerr.CorruptMessage)
-	if receive(t, terms.resigned) != term {
-		t.Fatal("another term ended")
-	}
-	n.awaitLog("a")
-}
-
-func TestScrubbingRepairsALeaderOrAFollowerThatNobodyReads(t *testing.T) {
-	for _, isr := range [][]int32{{0, 1}, {1, 0}} {
-		s := newStage(t, 2, nil)
-		hurt := s.nodes[0]
-		s.elect(0, 0, 1)
-		hurt.produce(AcksAll, "a", "b", "c")
-		hurt.stop()
-		hurt.flipBit()
-		hurt.start()
-		s.elect(1, isr...)
-		eventually(t, "the controller is told", func() bool { return hurt.dirReports.Load() > 0 })
-		wantError(t, hurt.tell(s.state(0, 2, 0)), kerr.KafkaStorageError)
-
-		s.elect(3, 1, 0)
-		eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
-		s.elect(4, 0)
-		hurt.reader().want("a b c", at(0, 0))
-	}
-}
-
-func TestRefusingReplicaAsksAKafkaControllerToLookAgain(t *testing.T) {
-	s := newStage(t, 2, nil)
-	n := s.nodes[0]
-	n.replaced = true
-	wantError(t, n.tell(s.state(0, 1, 0)), kerr.KafkaStorageError)
-	s.announce(kmsg.UpdateMetadataRequestTopicState{Topic: topicName, TopicID: topicID, PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{
-		{Leader: 1, LeaderEpoch: 2, Replicas: []int32{0, 1}, ISR: []int32{1}},
-	}})
-	eventually(t, "the controller is asked", func() bool { return n.dirReports.Load() > 0 })
 }
 
 func TestFollowerKeepsCommittedRecordsThatItsLeaderLacks(t *testing.T) {

@@ -18,37 +18,44 @@ const (
 	tickInterval = 100 * time.Millisecond
 	// maxProposalsPerRequest keeps an AlterPartition request, and the writes that it causes, small.
 	maxProposalsPerRequest = 2000
-	// refusalInterval is how often replicas that refused to lead look for a leader.
-	refusalInterval = time.Second
 )
+
+// bell wakes one chore. Rings that it has not yet heard count as one.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// await reports false if ctx ends before the bell rings.
+func (b bell) await(ctx context.Context) bool {
+	select {
+	case <-b:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
 // worklist is the partitions that need a chore. Idle ones are on no list.
 type worklist struct {
 	mu         sync.Mutex
 	partitions []*Partition
-	nonEmpty   chan struct{}
+	nonEmpty   bell
 }
 
-func newWorklist() *worklist { return &worklist{nonEmpty: make(chan struct{}, 1)} }
+func newWorklist() *worklist { return &worklist{nonEmpty: newBell()} }
 
 func (w *worklist) add(p *Partition) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.partitions = append(w.partitions, p); len(w.partitions) == 1 {
-		select {
-		case w.nonEmpty <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// await waits until the list has partitions, and reports false if ctx ends first.
-func (w *worklist) await(ctx context.Context) bool {
-	select {
-	case <-w.nonEmpty:
-		return true
-	case <-ctx.Done():
-		return false
+		w.nonEmpty.ring()
 	}
 }
 
@@ -73,7 +80,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 func (m *Manager) runTicks() {
 	var due []*Partition
-	for m.ticking.await(m.ctx) && sleep(m.ctx, tickInterval) {
+	for m.ticking.nonEmpty.await(m.ctx) && sleep(m.ctx, tickInterval) {
 		due = m.ticking.swap(due)
 		now := time.Now()
 		for _, p := range due {
@@ -85,7 +92,7 @@ func (m *Manager) runTicks() {
 // runProposals sends ISR changes to the controller, all that are due in one request.
 func (m *Manager) runProposals() {
 	var due []*Partition
-	for m.proposing.await(m.ctx) {
+	for m.proposing.nonEmpty.await(m.ctx) {
 		due = m.proposing.swap(due)
 		slices.SortFunc(due, (*Partition).compare)
 		for some := range slices.Chunk(due, maxProposalsPerRequest) {
@@ -123,6 +130,7 @@ func (m *Manager) propose(partitions []*Partition) {
 		}
 		p.decided(proposal, verdict)
 	}
+	m.mayRepair.ring()
 	if err != nil && m.ctx.Err() == nil {
 		m.complain("cannot reach the controller to change in-sync replicas; still trying", "error", err)
 	}
@@ -158,25 +166,5 @@ func (p *Partition) decided(proposal replication.Proposal, verdict replication.V
 	p.unlock(nil, now)
 	if len(after) < len(before) {
 		p.m.logger.Warn("dropped lagging followers from the in-sync replicas", "partition", p.log.Name(), "from", before, "to", after)
-	}
-}
-
-// runRefusals gets replicas that refused to lead a leader to repair from, and logs
-// that could not be created another try. The controller takes both for offline, and
-// may tell them nothing until asked to recheck.
-func (m *Manager) runRefusals() {
-	for sleep(m.ctx, refusalInterval) {
-		m.control.Lock()
-		recheck := m.unmade
-		m.unmade = false
-		view := m.cluster.View()
-		for p, refused := range m.refusing {
-			leader, epoch := view.Leader(p.topic.Name, p.index)
-			recheck = recheck || leader >= 0 && epoch > refused
-		}
-		m.control.Unlock()
-		if recheck {
-			m.cluster.ReportDirFailure()
-		}
 	}
 }

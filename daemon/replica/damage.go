@@ -6,7 +6,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"ringlog/daemon/replica/replication"
 	"ringlog/segment"
 )
 
@@ -54,36 +53,4 @@ func (p *Partition) audit(q segment.Query, epoch int32) (steppedDown bool) {
 		}
 	}
 	return false
-}
-
-// giveUp makes a replica whose log is damaged at offset set the rest aside and
-// copy it again, and reports whether it did. It needs another replica that has
-// every committed record. Without one it carries on, since the records after the
-// damage are better than none. An epoch other than None must be the current one.
-func (m *Manager) giveUp(p *Partition, epoch int32, offset int64, damage error) bool {
-	m.control.Lock()
-	defer m.control.Unlock()
-	p.mu.Lock()
-	leads := p.state.Role() == replication.Leader
-	replaceable := m.ctx.Err() == nil && p.offline == nil && p.state.CheckEpoch(epoch) == nil && p.state.Replaceable()
-	if replaceable {
-		p.state.Damaged()
-	}
-	p.mu.Unlock()
-	if !replaceable {
-		if leads {
-			m.complain("a log is damaged; stop the broker and run `ringlog log repair`", "partition", p.log.Name(), "offset", offset, "error", damage)
-		}
-		return false
-	}
-	m.logger.Error("a log is damaged; copying it again from another replica", "partition", p.log.Name(), "offset", offset, "error", damage)
-	pending := orders{}
-	m.retire(p, nil, pending)
-	pending.send()
-	err := p.log.Quarantine(offset, damage.Error())
-	if p.rewound(); err != nil {
-		m.logger.Error("cannot set damaged records aside", "partition", p.log.Name(), "error", err)
-	}
-	m.chores.Go(m.cluster.ReportDirFailure) // the controller then repeats its role: it follows, or refuses to lead
-	return err == nil
 }

@@ -10,7 +10,8 @@
 //   - A Session belongs to its connection's loop, and a fetcher to the loop that it
 //     was given. Other threads reach them by Post.
 //   - The controller's requests, changes of settings and failures of directories
-//     are applied one at a time, off the loops, under Manager.control.
+//     are applied one at a time, off the loops, under Manager.control. A failover
+//     waits for that lock, so damaged records are set aside without it.
 //
 // Nothing but the scrubber visits an idle partition. Waiting requests hang off the
 // partition and are completed by whichever thread moves its offsets.

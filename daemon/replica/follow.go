@@ -241,12 +241,18 @@ func (p *Partition) rewrite(epoch int32, change func() error) error {
 func (p *Partition) rewound() {
 	p.mu.Lock()
 	offsets := p.log.Offsets()
-	p.state.Rewound(offsets.Start, offsets.Durable)
-	if p.log.Damage() != "" {
-		p.state.Damaged() // cutting reads the records that stay, and may find them unsound
+	// Cutting reads the records that stay, and may find them unsound.
+	unsound := p.log.Damage() != "" && p.state.Integrity() != replication.Incomplete
+	if unsound {
+		p.state.Damaged()
+		p.interrupt(nil)
 	}
+	p.state.Rewound(offsets.Start, offsets.Durable)
 	p.signal(nil, true)
 	p.unlock(nil, time.Now())
+	if unsound {
+		p.m.cluster.ReportDirFailure()
+	}
 }
 
 // truncate cuts a log that stands at a position back to offset.

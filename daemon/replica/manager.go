@@ -77,12 +77,17 @@ type Manager struct {
 	complaints                                     rate.Sometimes
 	tallies                                        tallies
 
+	// flaws has the *segment.Flaw of each *segment.Log that awaits repair. mayRepair
+	// rings when there is a new one, and when roles or in-sync replicas change.
+	flaws     sync.Map
+	mayRepair bell
+
 	// control is held while the controller's word, a change of settings or a
 	// failure is applied. It comes before every other lock.
 	control       sync.Mutex
 	fetchers      map[route]*fetcher
 	watchers      map[string]LeadershipWatcher
-	refusing      map[*Partition]int32 // the leader epochs in which they would not lead
+	refusing      map[*Partition]int32 // the leader epochs in which they refused their roles
 	tombstones    map[partitionKey]tombstone
 	disksRecorded bool
 	lacking       map[segment.Name]bool // until then, the assigned logs that could not be provided
@@ -104,7 +109,7 @@ func New(o Options) *Manager {
 		fetchers: map[route]*fetcher{}, watchers: map[string]LeadershipWatcher{},
 		refusing: map[*Partition]int32{}, tombstones: map[partitionKey]tombstone{}, lacking: map[segment.Name]bool{},
 		moves:   moves{pending: map[*segment.Log]*move{}, preferred: map[segment.Name]string{}},
-		menders: make(chan struct{}, maxMenders),
+		menders: make(chan struct{}, maxMenders), mayRepair: newBell(),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.table.Store(newTable())
@@ -113,6 +118,7 @@ func New(o Options) *Manager {
 	m.chores.Go(m.runTicks)
 	m.chores.Go(m.runProposals)
 	m.chores.Go(m.runRefusals)
+	m.chores.Go(m.runRepairs)
 	m.chores.Go(m.runScrubs)
 	return m
 }
@@ -126,6 +132,7 @@ func (m *Manager) Close() {
 	}
 	for p := range m.table.Load().all() {
 		m.retire(p, kerr.NotLeaderForPartition, orders{})
+		p.quarantining.Wait()
 	}
 	m.control.Unlock()
 	m.moves.close()

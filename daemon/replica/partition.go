@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
 
 	"ringlog/daemon/replica/replication"
 	"ringlog/protocol"
@@ -64,9 +65,11 @@ type Partition struct {
 	// rewriting is held while the log is cut and while the role changes, so that
 	// neither happens in the middle of the other. It comes before mu.
 	rewriting sync.Mutex
-	// These two belong to the holder of Manager.control.
-	fetcher *fetcher
-	term    *Term
+	// These belong to the holder of Manager.control.
+	fetcher        *fetcher
+	term           *Term
+	damageWarnings rate.Sometimes
+	quarantining   sync.WaitGroup // giveUp, which has let go of that lock
 }
 
 func newPartition(m *Manager, log *segment.Log, s *settings) *Partition {
@@ -83,6 +86,7 @@ func newPartition(m *Manager, log *segment.Log, s *settings) *Partition {
 	p := &Partition{
 		m: m, log: log, topic: protocol.Topic{Name: name.Topic, ID: log.TopicID()}, index: name.Partition, start: offsets.Start,
 		state: replication.New(m.id, offsets.HighWatermark, offsets.Durable, integrity), doubted: integrity != replication.Intact,
+		damageWarnings: rate.Sometimes{Interval: complaintInterval},
 	}
 	p.settings.Store(s)
 	p.state.Configure(s.replication)
@@ -290,7 +294,7 @@ func (p *Partition) assign(a replication.Assignment) (replication.Role, error) {
 	case role == replication.Leader:
 		p.m.logger.Warn("leading with a damaged log, after an unclean election", "partition", p.log.Name(), "damage", damage)
 		err = p.log.MarkRepaired()
-	case errors.Is(err, kerr.KafkaStorageError):
+	case a.Leader == p.m.id && errors.Is(err, kerr.KafkaStorageError):
 		p.m.logger.Error("refusing to lead with a damaged or missing log. It is repaired once another replica leads; "+
 			"if there is none, accept the loss with `ringlog log repair` or an unclean election", "partition", p.log.Name(), "damage", damage)
 	}

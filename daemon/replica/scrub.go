@@ -4,22 +4,14 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
-	"ringlog/daemon/replica/replication"
-	"ringlog/protocol"
 	"ringlog/segment"
 )
 
-const (
-	// scrubBurstBytes is the most that the scrubber reads ahead of its rate.
-	scrubBurstBytes = 1 << 20
-	// flawInterval is how often a flawed log looks for a replica to repair from.
-	flawInterval = 50 * time.Millisecond
-)
+// scrubBurstBytes is the most that the scrubber reads ahead of its rate.
+const scrubBurstBytes = 1 << 20
 
 // runScrubs reads every log back, on starting and then now and again, so that
 // damage is repaired while another replica is still sound.
@@ -37,13 +29,16 @@ func (m *Manager) runScrubs() {
 		}
 		return m.ctx.Err()
 	}
-	var flawed sync.Map // the logs that awaitRepair has
 	for again := true; again; again = sleep(m.ctx, settings.ScrubInterval) {
 		// In a new order each time, so that frequent restarts leave no log out.
 		logs := slices.Clone(m.store.Logs())
 		rand.Shuffle(len(logs), func(i, j int) { logs[i], logs[j] = logs[j], logs[i] })
 		for _, log := range logs {
-			if _, known := flawed.Load(log); known || m.ctx.Err() != nil {
+			if m.ctx.Err() != nil {
+				return
+			}
+			if known, ok := m.flaws.Load(log); ok && known.(*segment.Flaw).Stands() {
+				m.mayRepair.ring() // to warn again
 				continue
 			}
 			flaw, err := log.Scrub(pace)
@@ -52,22 +47,9 @@ func (m *Manager) runScrubs() {
 			}
 			if flaw != nil {
 				m.logger.Error("scrubbing has found damage in a log", "partition", log.Name(), "offset", flaw.Offset, "error", flaw.Cause)
-				flawed.Store(log, nil)
-				m.chores.Go(func() {
-					m.awaitRepair(log, flaw)
-					flawed.Delete(log)
-				})
+				m.flaws.Store(log, flaw)
+				m.mayRepair.ring()
 			}
-		}
-	}
-}
-
-// awaitRepair sets the flawed records aside as soon as another replica can supply them.
-func (m *Manager) awaitRepair(log *segment.Log, flaw *segment.Flaw) {
-	for again := true; again && flaw.Stands(); again = sleep(m.ctx, flawInterval) {
-		p := m.table.Load().find(protocol.Topic{Name: log.Name().Topic}, log.Name().Partition)
-		if p != nil && p.log == log && m.giveUp(p, replication.None, flaw.Offset, flaw.Cause) {
-			return
 		}
 	}
 }

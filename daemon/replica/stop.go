@@ -134,7 +134,9 @@ func (m *Manager) retire(p *Partition, offline error, pending orders) {
 	p.rewriting.Unlock()
 	m.resign(p)
 	m.unfollow(p, pending)
-	delete(m.refusing, p)
+	if offline != nil { // a Kafka controller stops a replica that has refused, which must go on asking
+		delete(m.refusing, p)
+	}
 }
 
 // remove retires a partition that is about to leave the table.
@@ -143,6 +145,7 @@ func (m *Manager) remove(p *Partition) {
 	pending := orders{}
 	m.retire(p, kerr.NotLeaderForPartition, pending)
 	pending.send()
+	p.quarantining.Wait()
 }
 
 func (m *Manager) bury(log *segment.Log, leaderEpoch int32, now time.Time) {

@@ -94,7 +94,8 @@ func (c *Core) answered(p *partition, id int32, asked *kmsg.LeaderAndISRRequestT
 	end, reported := reportIn(answer)
 	switch {
 	case failed && !wasOffline && slices.Contains(p.Replicas, id):
-		p.offline = union(p.offline, []int32{id})
+		// Under a leader, a new epoch asks it again: it may only have refused to be in sync.
+		p.offline, p.newEpoch = union(p.offline, []int32{id}), p.newEpoch || p.Leader != none
 	case wasOffline && answer.ErrorCode == 0 && asked.LeaderEpoch == p.LeaderEpoch && (!reported || end.Intact):
 		// It follows a leader again, or has a log that it would not refuse to lead
 		// from. The epoch rises as for any broker that returns.

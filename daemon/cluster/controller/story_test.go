@@ -29,6 +29,7 @@ type story struct {
 	kafka   []int32
 	logs    map[int32]LogEnd
 	refuse  []int32 // brokers that answer with a storage error
+	damaged []int32 // those that do so once
 	stored  Partition
 	removed []int32 // brokers that were told to delete their log
 	views   map[int32]*metadata.View
@@ -106,7 +107,8 @@ func (s *story) answer(m Message) kmsg.Response {
 		resp := &kmsg.LeaderAndISRResponse{Topics: []kmsg.LeaderAndISRResponseTopic{
 			{TopicID: storyTopicID, Partitions: make([]kmsg.LeaderAndISRResponseTopicPartition, 1)},
 		}}
-		if slices.Contains(s.refuse, m.To) {
+		if slices.Contains(union(s.refuse, s.damaged), m.To) {
+			s.damaged = without(s.damaged, m.To)
 			resp.Topics[0].Partitions[0].ErrorCode = kerr.KafkaStorageError.Code
 		}
 		if !slices.Contains(s.kafka, m.To) {
@@ -195,6 +197,9 @@ func (s *story) do(step string) {
 	case "fail":
 		s.core.Recheck(append(s.refuse, ids...)[0])
 		s.refuse = ids
+	case "damage":
+		s.core.Recheck(ids[0])
+		s.damaged = ids
 	case "min":
 		s.policy.MinISR = int(ids[0])
 	case "allow-unclean":
@@ -319,6 +324,9 @@ func TestStories(t *testing.T) {
 		{"a failed directory is a dead replica", "fail 1", "leader 2 of [2 3]"},
 		{"which cannot rejoin", "fail 1; isr 1 2 3", "leader 2 of [2 3], INELIGIBLE_REPLICA"},
 		{"until it follows again", "fail 1; fail; isr 1 2 3", "leader 2 of [1 2 3]"},
+		{"a follower that refuses is not elected", "move 1 2; min 1; lose 2 50; damage 2; kill 1", "leader -1 of [1], on [1 2], removed from [3]"},
+		{"nor admitted for what it once had", "isr 1 2; delay-isr 1 2 3; damage 3; deliver", "leader 1 of [1 2], FENCED_LEADER_EPOCH"},
+		{"but is once it has caught up", "isr 1 2; damage 3; isr 1 2 3", "leader 1 of [1 2 3]"},
 		{"a sole copy is re-elected at once", "move 1; wipe 1; start 1", "leader 1 of [1], on [1], removed from [2 3]"},
 		{"unless it refuses", "move 1; wipe 1; fail 1; fail", "leader -1 of [1], on [1], removed from [2 3]"},
 		{"which an operator can overrule", "move 1; wipe 1; fail 1; fail; force", "leader 1 of [1], unclean, on [1], removed from [2 3]"},

@@ -47,6 +47,6 @@ func (s *State) CheckTruncate(offset int64, lastEpoch int32) error {
 
 // Rewound records that the log was truncated or restarted, and now spans start to end.
 func (s *State) Rewound(start, end int64) {
-	s.durable, s.leaderHighWatermark = end, 0
+	s.durable, s.leaderHighWatermark, s.cutting = end, 0, false
 	s.highWatermark = max(start, min(s.highWatermark, end))
 }

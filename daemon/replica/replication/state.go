@@ -14,7 +14,7 @@ const None = -1
 // Role is what a replica does under its current leader epoch.
 type Role uint8
 
-// The roles. An idle replica has been stopped, has no leader, or refuses to be one.
+// The roles. An idle replica has been stopped, has no leader, or has refused its role.
 const (
 	Idle Role = iota
 	Follower
@@ -30,7 +30,7 @@ const (
 	// Doubtful logs were not synced when the machine went down. The controller
 	// elects one only after comparing it with the others.
 	Doubtful
-	// Incomplete logs are damaged or were lost, and refuse to lead.
+	// Incomplete logs are damaged or were lost, and refuse to lead or to count as in sync.
 	Incomplete
 )
 
@@ -79,6 +79,9 @@ type State struct {
 	highWatermark int64
 	durable       int64
 	integrity     Integrity
+	// cutting lasts from the discovery of damage until that is cut off, and
+	// damageUntold until the controller's next word has been answered.
+	cutting, damageUntold bool
 	// leaderHighWatermark is the last that a follower heard in this epoch.
 	leaderHighWatermark int64
 	peersCompactedTo    int64
@@ -125,9 +128,7 @@ func (s *State) Configure(rules Rules) {
 }
 
 // Assign applies the controller's word to a replica whose log ends at logEnd.
-// A replica with an incomplete log refuses to lead, because its followers would
-// copy the loss, unless the election was unclean and so accepts it. That does
-// not cover damage that is found later in the same epoch.
+// If the replica refuses its role, it is left idle in the new epoch.
 func (s *State) Assign(next Assignment, logEnd int64, now time.Time) error {
 	current := s.assignment
 	if next.LeaderEpoch < current.LeaderEpoch {
@@ -142,13 +143,14 @@ func (s *State) Assign(next Assignment, logEnd int64, now time.Time) error {
 		return nil
 	}
 
+	refused := s.refuses(next)
 	s.Stop()
-	s.assignment = next
+	s.assignment, s.damageUntold = next, false
+	if refused {
+		return fmt.Errorf("%w: the log is damaged or was lost", kerr.KafkaStorageError)
+	}
 	switch next.Leader {
 	case s.self:
-		if accepted := next.UncleanEpoch == next.LeaderEpoch && next.LeaderEpoch > current.LeaderEpoch; s.integrity == Incomplete && !accepted {
-			return fmt.Errorf("%w: the log is damaged or was lost, so it cannot lead", kerr.KafkaStorageError)
-		}
 		s.role, s.integrity, s.epochStart = Leader, Intact, logEnd
 		s.trackFollowers(now)
 	case None:
@@ -156,6 +158,24 @@ func (s *State) Assign(next Assignment, logEnd int64, now time.Time) error {
 		s.role = Follower
 	}
 	return nil
+}
+
+// refuses reports whether the log is unfit for a role. Any controller takes a
+// replica that refuses out of the ISR, and then lets it follow from outside.
+func (s *State) refuses(next Assignment) bool {
+	switch {
+	case s.cutting:
+		return true
+	case s.integrity != Incomplete || next.Leader == None:
+		return false
+	case next.Leader == s.self:
+		// Followers would copy the loss. An unclean election accepts that, but not
+		// for damage that is found later in its epoch.
+		return next.UncleanEpoch != next.LeaderEpoch || next.LeaderEpoch == s.assignment.LeaderEpoch
+	default:
+		// Even outside the ISR it may be eligible, or be proposed for what it once had.
+		return s.damageUntold || slices.Contains(next.ISR, s.self)
+	}
 }
 
 // refresh takes in a repeat of the current leader epoch. A newer partition
@@ -185,8 +205,12 @@ func (s *State) Stop() {
 	s.peersCompactedTo = 0
 }
 
-// Damaged records that the log has turned out to be damaged.
-func (s *State) Damaged() { s.integrity = Incomplete }
+// Damaged ends the role of a replica whose log has turned out to be damaged. It
+// takes no other until Rewound. The driver must have the controller repeat its word.
+func (s *State) Damaged() {
+	s.Stop()
+	s.integrity, s.cutting, s.damageUntold = Incomplete, true, true
+}
 
 // Replaceable reports whether another replica has every committed record.
 func (s *State) Replaceable() bool {

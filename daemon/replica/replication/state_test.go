@@ -312,6 +312,34 @@ func TestIncompleteLogRefusesToLeadUntilRepaired(t *testing.T) {
 	s.assign(assignment(1, 3, 1, 2))
 }
 
+func TestDamagedFollowerFollowsOnlyFromOutsideTheISR(t *testing.T) {
+	inside, outside, leaderless := assignment(2, 1, 1, 2), assignment(2, 1, 2), assignment(None, 1, 1, 2)
+	for name, tc := range map[string]struct {
+		cut               bool
+		refused, accepted []Assignment
+	}{
+		"while it cuts its log":       {refused: []Assignment{outside, outside, leaderless}},
+		"while it is in the ISR":      {true, []Assignment{inside, inside}, []Assignment{outside}},
+		"once, even if it is outside": {true, []Assignment{outside}, []Assignment{outside}},
+		"but not to report its log":   {true, nil, []Assignment{leaderless}},
+	} {
+		t.Run("it refuses "+name, func(t *testing.T) {
+			s := newStory(t, 10, 10, 1).assign(inside)
+			if s.Damaged(); tc.cut {
+				s.Rewound(0, 4)
+			}
+			for i, a := range tc.refused {
+				if err := s.Assign(a, s.durable, s.now); !errors.Is(err, kerr.KafkaStorageError) || s.Role() != Idle {
+					t.Fatalf("assignment %d gave %v and role %d", i, err, s.Role())
+				}
+			}
+			for _, a := range tc.accepted {
+				s.assign(a)
+			}
+		})
+	}
+}
+
 func TestIncompleteLogLeadsAfterAnUncleanElection(t *testing.T) {
 	s := newStory(t, 0, 0, 1)
 	s.integrity = Incomplete
@@ -321,7 +349,7 @@ func TestIncompleteLogLeadsAfterAnUncleanElection(t *testing.T) {
 		t.Error("the loss was accepted, yet the log is still marked")
 	}
 	s.Damaged()
-	s.Stop()
+	s.Rewound(0, 0)
 	if err := s.Assign(unclean, 0, s.now); !errors.Is(err, kerr.KafkaStorageError) {
 		t.Errorf("after further damage, a repeat of the election gave %v", err)
 	}

@@ -57,6 +57,7 @@ type broker struct {
 	controllerEpoch int32
 	deletedIn       int32 // the leader epoch in which its replica was deleted, or 0
 	checked         int   // offsets that the world has compared
+	refusing        bool
 	fetch           *exchange
 	proposal        *exchange
 	proposed        replication.Proposal
@@ -90,10 +91,37 @@ func (b *broker) crash() {
 
 func (b *broker) forget() { b.state, b.fetch, b.proposal, b.checked = nil, nil, nil, 0 }
 
+func (b *broker) mayLoseRecords() bool {
+	return b.destructive && !slices.ContainsFunc(b.brokers, func(other *broker) bool { return other != b && other.wounded })
+}
+
+// quarantine cuts the log of a running replica back to a damaged record.
+func (b *broker) quarantine() {
+	if !b.mayLoseRecords() || b.state == nil || !b.state.Replaceable() {
+		return
+	}
+	b.wounded, b.integrity = true, replication.Incomplete
+	b.state.Damaged()
+	b.cut(int64(b.random.IntN(b.stored + 1)))
+	b.note(b, "sets damage aside", b.stored)
+	b.askRecheck()
+}
+
+func (b *broker) cut(end int64) {
+	b.log, b.stored, b.checkpoint, b.checked = b.log[:end], int(end), min(b.checkpoint, end), min(b.checked, int(end))
+	b.state.Rewound(0, end)
+}
+
+// askRecheck goes through the store, so it is never lost.
+func (b *broker) askRecheck() {
+	b.control.core.Recheck(b.id)
+	b.control.stirred = true
+}
+
 // destroy loses records that the broker acknowledged: with its page cache, its
 // whole disk, or all that follows a damaged one.
 func (b *broker) destroy() {
-	if !b.destructive || slices.ContainsFunc(b.brokers, func(other *broker) bool { return other != b && other.wounded }) {
+	if !b.mayLoseRecords() {
 		return
 	}
 	b.crash()
@@ -136,6 +164,9 @@ func (b *broker) work() {
 	case replication.Follower:
 		b.follow()
 	case replication.Idle:
+		if b.refusing && p.Leader >= 0 && b.oneIn(20) {
+			b.askRecheck()
+		}
 	}
 }
 
@@ -245,8 +276,7 @@ func (b *broker) take(epoch int32, at replication.Position, answer fetched) {
 			b.fail("%v cannot follow: %v", b, err)
 		}
 		b.note(b, "truncates", point)
-		b.log, b.stored, b.checkpoint, b.checked = b.log[:point], int(point), min(b.checkpoint, point), min(b.checked, int(point))
-		b.state.Rewound(0, point)
+		b.cut(point)
 	default:
 		b.log = append(b.log, answer.records...)
 		if b.state.Learn(at, answer.highWatermark, int64(len(b.log))) {
@@ -303,10 +333,16 @@ func (b *broker) assign(a replication.Assignment) error {
 		b.state.Configure(replication.Rules{MinISR: b.minISR, MaxLag: maxLag})
 	}
 	err := b.state.Assign(a, int64(len(b.log)), b.now())
-	if errors.Is(err, kerr.KafkaStorageError) {
+	if errors.Is(err, kerr.StaleControllerEpoch) {
+		return err
+	}
+	switch b.refusing = err != nil; {
+	case !b.refusing:
+		b.note(b, "is assigned", a, b.log.position())
+	case a.Leader == b.id:
 		b.note(b, "refuses to lead")
-	} else {
-		b.note(b, "is assigned", a, b.log.position(), err)
+	default:
+		b.note(b, "refuses to follow")
 	}
 	return err
 }

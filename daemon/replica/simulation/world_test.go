@@ -90,8 +90,8 @@ func TestCommittedRecordsSurviveEverySchedule(t *testing.T) {
 	t.Log(seen)
 	// The schedules prove something only if they reach the hard cases.
 	for _, event := range []string{
-		"truncates", "refuses to lead", "is repaired", "shrinks the ISR", "grows the ISR", "is refused a newcomer",
-		"is fenced", "elects an eligible replica", "finishes a move",
+		"truncates", "refuses to lead", "refuses to follow", "is repaired", "shrinks the ISR", "grows the ISR",
+		"is refused a newcomer", "is fenced", "elects an eligible replica", "finishes a move",
 	} {
 		if seen[event] == 0 {
 			t.Errorf("in no schedule does anyone do this: %s", event)
@@ -180,7 +180,7 @@ func (w *world) injectFault() {
 	if leader := w.store.partition.Leader; leader >= 0 && w.oneIn(3) {
 		b = w.brokers[leader]
 	}
-	switch w.random.IntN(12) {
+	switch w.random.IntN(13) {
 	case 0, 1:
 		b.crash()
 	case 2:
@@ -206,6 +206,8 @@ func (w *world) injectFault() {
 		for _, b := range w.brokers {
 			b.crash()
 		}
+	case 12:
+		b.quarantine()
 	}
 }
 
