@@ -287,6 +287,9 @@ func (c *Cluster) Leave(ctx context.Context) {
 	c.withdraw()
 }
 
+// Leaving reports whether Leave has been called.
+func (c *Cluster) Leaving() bool { return c.leaving.Load() }
+
 func (c *Cluster) withdraw() {
 	c.end()
 	if !c.embedded() {

@@ -94,7 +94,7 @@ func (*obedient) LogEnd(string, int32) (int32, int64, bool) { return -1, 0, true
 
 func configure(t *testing.T, dir, zooKeeper string) *config.Broker {
 	t.Helper()
-	cfg, err := config.New(map[string]string{"log.dirs": dir, "zookeeper.connect": zooKeeper, "zookeeper.session.timeout.ms": "60000"})
+	cfg, err := config.New(map[string]string{"log.dirs": dir, "zookeeper.connect": zooKeeper, "zookeeper.session.timeout.ms": "60000", "request.timeout.ms": "600000"})
 	check(t, err)
 	return cfg
 }
@@ -223,6 +223,22 @@ func TestARequestThatWasOvertakenDoesNotTurnTheViewBack(t *testing.T) {
 	if check(t, err); *errorCodeOf(resp) != kerr.StaleControllerEpoch.Code || c.View().Topic("t") == nil {
 		t.Fatalf("it answered %+v", resp)
 	}
+}
+
+// Replicas must know by the time that the controller answers with new leaders.
+func TestABrokerIsLeavingBeforeItHasHandedOver(t *testing.T) {
+	c := lone(t, &obedient{})
+	c.view.set(&metadata.View{Brokers: []metadata.Broker{{ID: 0}, {ID: 1}}})
+	var leaving sync.WaitGroup
+	defer leaving.Wait()
+	ctx := patiently(t)
+	check(t, c.asController(ctx, func(*term) error { // which keeps the hand-over waiting
+		leaving.Go(func() { c.Leave(context.WithoutCancel(ctx)) })
+		for !c.Leaving() && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		return ctx.Err()
+	}))
 }
 
 func TestNothingIsObeyedBeforeRegistration(t *testing.T) {

@@ -102,31 +102,8 @@ func (c *Cluster) obey(req kmsg.Request, controllerEpoch int32, brokerEpoch int6
 	return apply(), nil
 }
 
-// stayOutOfSync keeps a stopping broker from following what it has handed over. A Kafka
-// leader would try to take it back in, and hold its high watermark for it until the next write.
-func (c *Cluster) stayOutOfSync(req *kmsg.LeaderAndISRRequest) {
-	var stop kmsg.StopReplicaRequest
-	for _, t := range req.TopicStates {
-		topic := kmsg.StopReplicaRequestTopic{Topic: t.Topic}
-		for _, p := range t.PartitionStates {
-			if !slices.Contains(p.ISR, c.self.ID) {
-				topic.PartitionStates = append(topic.PartitionStates, kmsg.StopReplicaRequestTopicPartitionState{Partition: p.Partition, LeaderEpoch: p.LeaderEpoch})
-			}
-		}
-		if len(topic.PartitionStates) > 0 {
-			stop.Topics = append(stop.Topics, topic)
-		}
-	}
-	if len(stop.Topics) > 0 {
-		c.replicas.StopReplica(&stop)
-	}
-}
-
 func (c *Cluster) leaderAndISR(req *kmsg.LeaderAndISRRequest) kmsg.Response {
 	resp := c.replicas.LeaderAndISR(req)
-	if c.leaving.Load() {
-		c.stayOutOfSync(req)
-	}
 	controller.Report(req, resp, func(topic string, partition int32) (end controller.LogEnd) {
 		end.Epoch, end.Offset, end.Intact = c.replicas.LogEnd(topic, partition)
 		return end

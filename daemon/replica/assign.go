@@ -216,6 +216,11 @@ func (m *Manager) assign(p *Partition, a replication.Assignment, pending orders)
 	if delete(m.refusing, p); err != nil && p.log.Err() == nil {
 		m.refusing[p] = a.LeaderEpoch
 	}
+	if role == replication.Follower && m.cluster.Leaving() && !slices.Contains(a.ISR, m.id) {
+		// A Kafka leader would try to take it back in, and hold its high watermark for it until the next write.
+		m.retire(p, nil, pending)
+		return nil
+	}
 	if p.term != nil && (role != replication.Leader || p.term.Epoch != a.LeaderEpoch) {
 		m.resign(p)
 	}

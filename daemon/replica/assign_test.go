@@ -86,6 +86,20 @@ func TestDelayedRequestsCannotDeleteOrReviveAReplica(t *testing.T) {
 	r.want("c", at(0, 0))
 }
 
+func TestAStoppingBrokerFollowsOnlyWhereItIsStillInSync(t *testing.T) {
+	s := newStage(t, 2, nil)
+	n, terms := s.nodes[0], watchTerms(s.nodes[0])
+	s.elect(0, 0, 1)
+	n.leaving = true
+	check(t, n.tell(s.state(1, 1, 1)))
+	if receive(t, terms.resigned); n.partition(0).fetcher != nil {
+		t.Fatal("it follows what it has handed over")
+	}
+	s.elect(2, 1, 0)
+	s.nodes[1].produce(AcksAll, "a")
+	n.awaitLog("a")
+}
+
 func TestALogIsAStrayOnlyIfItsPartitionIsLedWithoutIt(t *testing.T) {
 	s := newStage(t, 1, nil)
 	n := s.nodes[0]

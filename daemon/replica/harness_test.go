@@ -156,6 +156,7 @@ type node struct {
 
 	epoch      atomic.Int64
 	replaced   bool
+	leaving    bool
 	dirReports atomic.Int32
 	// onRequest and onResponse, if set, see each fetch that the node serves.
 	onRequest  atomic.Pointer[func(*protocol.FetchRequest)]
@@ -234,6 +235,7 @@ func (n *node) BrokerEpoch() int64               { return n.epoch.Load() }
 func (n *node) BrokerConfig() *config.Broker     { return n.broker.Load() }
 func (n *node) TopicConfig(string) *config.Topic { return n.topic.Load() }
 func (n *node) ReportDirFailure()                { n.dirReports.Add(1) }
+func (n *node) Leaving() bool                    { return n.leaving }
 func (n *node) DiskReplaced() bool               { return n.replaced }
 func (n *node) RecordDisks() error               { return nil }
 

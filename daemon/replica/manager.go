@@ -32,6 +32,8 @@ const (
 type Cluster interface {
 	View() *metadata.View
 	BrokerEpoch() int64
+	// Leaving reports whether the broker has begun to hand its partitions over.
+	Leaving() bool
 	BrokerConfig() *config.Broker
 	TopicConfig(topic string) *config.Topic
 
