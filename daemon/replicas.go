@@ -27,8 +27,8 @@ type diskWatch struct {
 	broker *Broker
 }
 
-func (w diskWatch) ReportDirFailure() {
-	w.Cluster.ReportDirFailure()
+func (w diskWatch) AskForRecheck() {
+	w.Cluster.AskForRecheck()
 	dirs := w.broker.logs.Dirs()
 	if slices.ContainsFunc(dirs, func(d segment.Dir) bool { return d.Err == nil }) {
 		return

@@ -88,7 +88,7 @@ type Cluster struct {
 	makeup       atomic.Pointer[makeup]
 	liveness     liveness
 	producerIDs  chan int64
-	dirFailures  *store.Watcher
+	rechecks     *store.Watcher
 
 	obeying         sync.Mutex // held while a controller's request is applied
 	controllerEpoch int32      // the highest obeyed
@@ -104,7 +104,7 @@ func Open(ctx context.Context, cfg *config.Broker, logger *slog.Logger) (*Cluste
 	c := &Cluster{
 		static: cfg, logger: logger, store: s, closeStore: sync.OnceValue(s.Close), settings: newSettings(s, cfg, logger),
 		registered: make(chan struct{}), joined: make(chan struct{}),
-		producerIDs: make(chan int64, producerIDBlock/2), dirFailures: store.NewWatcher(),
+		producerIDs: make(chan int64, producerIDBlock/2), rechecks: store.NewWatcher(),
 	}
 	c.life, c.end = context.WithCancel(context.WithoutCancel(ctx))
 	c.brokerEpoch.Store(-1)
@@ -199,7 +199,7 @@ func (c *Cluster) Join(ctx context.Context, self Identity, replicas Replicas) er
 		defer time.AfterFunc(2*c.static.ZooKeeper.SessionTimeout, func() { giveUp(nil) }).Stop()
 	}
 	c.background.Go(m.run)
-	c.background.Go(c.reportDirFailures)
+	c.background.Go(c.sendRechecks)
 	if _, err := c.view.await(wait, func(v *metadata.View) bool { return v.Broker(self.ID) != nil }); err == nil {
 		c.quiesce(wait, func(id int32) bool { return id == self.ID })
 	}
@@ -273,77 +273,6 @@ func (c *Cluster) persist(what string, w *store.Watcher, step func() error) {
 		case <-c.life.Done():
 		}
 	}
-}
-
-// Leave hands this broker's partitions to others where it can, and withdraws it
-// from the cluster. Replicas is not called once it returns.
-func (c *Cluster) Leave(ctx context.Context) {
-	c.leaving.Store(true)
-	if closed(c.joined) && c.life.Err() == nil && c.static.Cluster.ControlledShutdown && len(c.View().Brokers) > 1 {
-		if err := c.handOver(ctx); err != nil {
-			c.logger.Warn("stopping without a complete hand-over", "error", err)
-		}
-	}
-	c.withdraw()
-}
-
-// Leaving reports whether Leave has been called.
-func (c *Cluster) Leaving() bool { return c.leaving.Load() }
-
-func (c *Cluster) withdraw() {
-	c.end()
-	if !c.embedded() {
-		_ = c.closeStore() // Close reports it
-	}
-	c.background.Wait()
-	c.obeying.Lock()
-	defer c.obeying.Unlock()
-	c.peers.Close()
-}
-
-// Close withdraws the broker, if Leave has not, and closes the store.
-func (c *Cluster) Close() error {
-	c.withdraw()
-	return c.closeStore()
-}
-
-// Send sends req, at the version that it carries, to a live broker. After an
-// error it is unknown whether the request took effect.
-func (c *Cluster) Send(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error) {
-	if err := c.pass(ctx, c.registered); err != nil {
-		return nil, err
-	}
-	return c.sendTo(ctx, c.View().Broker(broker), req)
-}
-
-// Dial opens a connection to a live broker, for the caller alone.
-func (c *Cluster) Dial(ctx context.Context, broker int32) (*dial.Conn, error) {
-	if err := c.pass(ctx, c.registered); err != nil {
-		return nil, err
-	}
-	address, err := c.liveAddress(c.View().Broker(broker))
-	if err != nil {
-		return nil, err
-	}
-	return c.self.Dialer.Dial(ctx, address)
-}
-
-func (c *Cluster) liveAddress(broker *metadata.Broker) (string, error) {
-	endpoint, ok := broker.Endpoint(c.self.InterBrokerListener)
-	if !ok {
-		return "", fmt.Errorf("the broker is not live on listener %s: %w", c.self.InterBrokerListener, kerr.BrokerNotAvailable)
-	}
-	return endpoint.Address(), nil
-}
-
-func (c *Cluster) sendTo(ctx context.Context, broker *metadata.Broker, req kmsg.Request) (kmsg.Response, error) {
-	address, err := c.liveAddress(broker)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.static.Cluster.RequestTimeout)
-	defer cancel()
-	return c.peers.Do(ctx, address, req)
 }
 
 // ForClient gives a store's error the code that a client should see.

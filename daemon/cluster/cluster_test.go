@@ -94,7 +94,7 @@ func (*obedient) LogEnd(string, int32) (int32, int64, bool) { return -1, 0, true
 
 func configure(t *testing.T, dir, zooKeeper string) *config.Broker {
 	t.Helper()
-	cfg, err := config.New(map[string]string{"log.dirs": dir, "zookeeper.connect": zooKeeper, "zookeeper.session.timeout.ms": "60000", "request.timeout.ms": "600000"})
+	cfg, err := config.New(map[string]string{"log.dirs": dir, "zookeeper.connect": zooKeeper, "zookeeper.session.timeout.ms": "60000", "controller.socket.timeout.ms": "600000"})
 	check(t, err)
 	return cfg
 }
@@ -272,7 +272,7 @@ func TestAFailedDirectoryTakesItsPartitionsOffline(t *testing.T) {
 	replicas := &obedient{}
 	c := lone(t, replicas)
 	replicas.broken.Store(true)
-	c.ReportDirFailure()
+	c.AskForRecheck()
 	_, err := c.view.await(patiently(t), func(v *metadata.View) bool {
 		p := v.Partition("t", 0)
 		return p.Leader == metadata.None && slices.Equal(p.Offline, []int32{0})

@@ -1,16 +1,10 @@
 package cluster
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ringlog/daemon/cluster/metadata"
 	"ringlog/daemon/cluster/peer"
@@ -18,12 +12,8 @@ import (
 	"ringlog/daemon/store"
 )
 
-const (
-	// maxElectionPause is the longest that a broker whose terms keep failing waits to stand again.
-	maxElectionPause = 5 * time.Second
-	// handOverPatience is how long a stopping broker keeps asking to be relieved.
-	handOverPatience = 3 * time.Second
-)
+// maxElectionPause is the longest that a broker whose terms keep failing waits to stand again.
+const maxElectionPause = 5 * time.Second
 
 // seat is the controller, as this broker last read it from the store.
 type seat struct {
@@ -170,69 +160,4 @@ func (m *member) resign() {
 		m.term.stop()
 		m.term = nil
 	}
-}
-
-// askController sends req to the controller, and gives up if another takes its place.
-func (c *Cluster) askController(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	current := c.controller.get()
-	switch {
-	case current.term != nil:
-		return c.serve(ctx, req)
-	case current.broker == nil:
-		return nil, fmt.Errorf("there is no controller: %w", kerr.NotController)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		_, _ = c.controller.await(ctx, func(s *seat) bool { return s != current })
-		cancel()
-	}()
-	return c.sendTo(ctx, current.broker, req)
-}
-
-// AlterPartition puts a leader's proposals, in the form of version 3, to the
-// controller. After an error it is unknown whether they were accepted.
-func (c *Cluster) AlterPartition(ctx context.Context, req *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error) {
-	req.Version, req.BrokerID, req.BrokerEpoch = 3, c.BrokerID(), c.BrokerEpoch()
-	answer, err := c.askController(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	names := make(map[[16]byte]string, len(req.Topics))
-	for _, t := range req.Topics {
-		names[t.TopicID] = t.Topic
-	}
-	resp := answer.(*kmsg.AlterPartitionResponse)
-	for i := range resp.Topics {
-		resp.Topics[i].Topic = names[resp.Topics[i].TopidID]
-	}
-	return resp, nil
-}
-
-// handOver asks for a controlled shutdown. It repeats the request for a while if
-// the controller is changing, or a follower may yet catch up.
-func (c *Cluster) handOver(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, c.static.Cluster.RequestTimeout)
-	defer cancel()
-	for patience := time.Now().Add(handOverPatience); ; {
-		answer, err := c.askController(ctx, &kmsg.ControlledShutdownRequest{Version: 3, BrokerID: c.self.ID, BrokerEpoch: c.BrokerEpoch()})
-		if err == nil {
-			resp := answer.(*kmsg.ControlledShutdownResponse)
-			if err = kerr.ErrorForCode(resp.ErrorCode); err == nil && slices.ContainsFunc(resp.PartitionsRemaining, c.hasLiveFollower) {
-				err = fmt.Errorf("no other replica of %d partitions is in sync", len(resp.PartitionsRemaining))
-			}
-		}
-		if err == nil || len(c.View().Brokers) == 1 {
-			return nil
-		}
-		if errors.Is(err, store.ErrUnavailable) || time.Now().After(patience) || !peer.Sleep(ctx, retryDelay) {
-			return err
-		}
-	}
-}
-
-func (c *Cluster) hasLiveFollower(led kmsg.ControlledShutdownResponsePartitionsRemaining) bool {
-	view := c.View()
-	p := view.Partition(led.Topic, led.Partition)
-	return p != nil && slices.ContainsFunc(p.Replicas, func(id int32) bool { return id != c.self.ID && view.Broker(id) != nil })
 }

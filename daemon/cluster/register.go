@@ -167,16 +167,3 @@ func (c *Cluster) DiskReplaced() bool { return c.diskReplaced.Load() }
 func (c *Cluster) RecordDisks() error {
 	return store.Put(c.store, znode.KnownBroker(c.self.ID), c.disks())
 }
-
-// ReportDirFailure makes the controller ask this broker about all its replicas
-// again, and take offline those that it cannot serve.
-func (c *Cluster) ReportDirFailure() { c.dirFailures.Notify(znode.LogDirEvent) }
-
-func (c *Cluster) reportDirFailures() {
-	if c.pass(c.life, c.dirFailures.Ready()) != nil {
-		return
-	}
-	c.persist("reporting a failed log directory", c.dirFailures, func() error {
-		return c.store.Multi(store.CreateSequential(znode.LogDirEvent, znode.EncodeLogDirEvent(c.self.ID)))
-	})
-}

@@ -130,19 +130,3 @@ func leaderless(n savedNode, layouts map[string]znode.Layout, skippedEpochs int6
 	state.LeaderEpoch, state.RestoredEpoch = int32(epoch), int32(epoch)
 	return state.Encode(), nil
 }
-
-// predatesRestore reports whether a log that is assigned elsewhere was last written
-// before a restore. It may have moved here after the backup, and be the only copy.
-func (c *Cluster) predatesRestore(topic string, partition int32) bool {
-	var state znode.State
-	node, err := c.store.Get(znode.PartitionState(topic, partition), nil)
-	if err == nil {
-		state, err = znode.DecodeState(node.Data)
-	}
-	if err == nil && (state.RestoredEpoch == 0 || c.replicas.LatestEpoch(topic, partition) >= state.RestoredEpoch) {
-		return false
-	}
-	c.logger.Warn("keeping a log that is assigned to other brokers, since it may be newer than the restored metadata",
-		"topic", topic, "partition", partition, "error", err)
-	return true
-}

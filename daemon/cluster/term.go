@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ringlog/daemon/cluster/controller"
 	"ringlog/daemon/cluster/znode"
@@ -193,45 +192,4 @@ func (c *Cluster) quiesceAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*c.static.ZooKeeper.SessionTimeout)
 	defer cancel()
 	c.quiesce(ctx, func(int32) bool { return true })
-}
-
-func (c *Cluster) judgeProposals(ctx context.Context, req *kmsg.AlterPartitionRequest) (kmsg.Response, error) {
-	var resp *kmsg.AlterPartitionResponse
-	err := c.asController(ctx, func(t *term) error {
-		var changes []controller.Change
-		t.fail(t.commit(func() []controller.Change {
-			changes, resp = t.core.AlterPartition(req)
-			return changes
-		}))
-		if len(changes) == 0 { // even a refusal is worthless from a deposed controller
-			t.fail(t.write())
-		}
-		return nil
-	})
-	if errors.Is(err, kerr.NotController) {
-		return refusal(req, err), nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return resp, nil
-}
-
-func (c *Cluster) controlledShutdown(ctx context.Context, req *kmsg.ControlledShutdownRequest) kmsg.Response {
-	resp := &kmsg.ControlledShutdownResponse{}
-	err := c.asController(ctx, func(t *term) error {
-		if err := t.core.ShutDown(req.BrokerID, req.BrokerEpoch); err != nil {
-			return err
-		}
-		t.fail(t.settle())
-		for _, p := range t.core.Select(func(p *controller.Partition) bool { return p.Leader == req.BrokerID && len(p.Replicas) > 1 }) {
-			resp.PartitionsRemaining = append(resp.PartitionsRemaining, kmsg.ControlledShutdownResponsePartitionsRemaining{Topic: p.Topic, Partition: p.Index})
-		}
-		return nil
-	})
-	if err != nil {
-		return refusal(req, err)
-	}
-	c.quiesceAll(ctx)
-	return resp
 }

@@ -128,3 +128,17 @@ func (c *Cluster) DeleteTopics(ctx context.Context, topics []*metadata.Topic) []
 	}
 	return errs
 }
+
+// PartitionMayExist blocks to ask the store, which the view may be behind. It
+// is false only if the store says so.
+func (c *Cluster) PartitionMayExist(topic string, partition int32) bool {
+	if metadata.CheckTopicName(topic) != nil || partition < 0 {
+		return false
+	}
+	nodes, err := store.GetAll(c.store, []string{znode.Topic(topic), znode.Deletion(topic)}, nil)
+	if err != nil || nodes[0] == nil || nodes[1] != nil {
+		return err != nil
+	}
+	layout, err := znode.DecodeLayout(nodes[0].Data)
+	return err != nil || int(partition) < len(layout.Partitions)
+}

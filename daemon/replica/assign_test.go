@@ -213,7 +213,7 @@ func TestFailedDirectoryTakesOnlyItsOwnPartitionsOffline(t *testing.T) {
 	if got := summary(r.await().Partitions); got != kerr.KafkaStorageError.Message {
 		t.Fatalf("the parked fetch got %q", got)
 	}
-	eventually(t, "the controller is told", func() bool { return n.dirReports.Load() > 0 })
+	eventually(t, "the controller is told", func() bool { return n.rechecks.Load() > 0 })
 	n.produceTo(1, batchOf(nil, "b"))
 
 	states := partitionStates(n.state(0, 1, 0), 3)

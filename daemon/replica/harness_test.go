@@ -154,10 +154,10 @@ type node struct {
 	server *server.Server
 	port   int32
 
-	epoch      atomic.Int64
-	replaced   bool
-	leaving    bool
-	dirReports atomic.Int32
+	epoch    atomic.Int64
+	replaced bool
+	leaving  bool
+	rechecks atomic.Int32
 	// onRequest and onResponse, if set, see each fetch that the node serves.
 	onRequest  atomic.Pointer[func(*protocol.FetchRequest)]
 	onResponse atomic.Pointer[func(*protocol.FetchResponse)]
@@ -234,7 +234,7 @@ func (n *node) View() *metadata.View             { return n.view.Load() }
 func (n *node) BrokerEpoch() int64               { return n.epoch.Load() }
 func (n *node) BrokerConfig() *config.Broker     { return n.broker.Load() }
 func (n *node) TopicConfig(string) *config.Topic { return n.topic.Load() }
-func (n *node) ReportDirFailure()                { n.dirReports.Add(1) }
+func (n *node) AskForRecheck()                   { n.rechecks.Add(1) }
 func (n *node) Leaving() bool                    { return n.leaving }
 func (n *node) DiskReplaced() bool               { return n.replaced }
 func (n *node) RecordDisks() error               { return nil }

@@ -41,8 +41,8 @@ type Cluster interface {
 	AlterPartition(ctx context.Context, r *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error)
 	Send(ctx context.Context, broker int32, r kmsg.Request) (kmsg.Response, error)
 	Dial(ctx context.Context, broker int32) (*dial.Conn, error)
-	// ReportDirFailure makes the controller ask about all of this broker's replicas again.
-	ReportDirFailure()
+	// AskForRecheck makes the controller ask about all of this broker's replicas again.
+	AskForRecheck()
 	// DiskReplaced reports whether the broker has started without a directory that it once had.
 	DiskReplaced() bool
 	// RecordDisks remembers the present directories, for the next DiskReplaced.

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -248,57 +247,6 @@ func (p *Partition) disarm(c *cursor) {
 	moved := p.armed[last]
 	p.armed[c.armedAt-1], moved.armedAt = moved, c.armedAt
 	p.armed[last], p.armed, c.armedAt = nil, p.armed[:last], 0
-}
-
-// interrupt makes all who wait on the partition face a change of its role.
-// Writes go on waiting if it still leads, since it has then cut nothing.
-func (p *Partition) interrupt(on *ring.Loop) {
-	if p.state.Role() != replication.Leader {
-		err := cmp.Or(p.offline, error(kerr.NotLeaderForPartition))
-		p.stores.fail(err, anyWaiter, &p.ended)
-		p.commits.fail(err, anyWaiter, &p.ended)
-	}
-	p.signal(on, true)
-}
-
-// stop ends the replica's role: for good if offline is set.
-func (p *Partition) stop(on *ring.Loop, offline error) {
-	p.offline = cmp.Or(p.offline, offline)
-	p.state.Stop()
-	p.interrupt(on)
-}
-
-// assign applies the controller's word, and returns the role that results.
-func (p *Partition) assign(a replication.Assignment) (replication.Role, error) {
-	p.rewriting.Lock()
-	defer p.rewriting.Unlock()
-	now := time.Now()
-	p.mu.Lock()
-	role, epoch, err := p.state.Role(), p.state.LeaderEpoch(), cmp.Or(p.offline, p.log.Err())
-	if err == nil {
-		inSync := len(p.state.ISR())
-		if err = p.state.Assign(a, p.log.Offsets().End, now); p.state.Role() == replication.Leader && inSync > 0 {
-			p.countISRChange(inSync)
-		}
-	}
-	if role != p.state.Role() || epoch != p.state.LeaderEpoch() {
-		if role = p.state.Role(); role == replication.Leader {
-			p.log.AssignEpoch(a.LeaderEpoch)
-		}
-		p.interrupt(nil)
-	}
-	p.unlock(nil, now)
-
-	switch damage := p.log.Damage(); {
-	case damage == "":
-	case role == replication.Leader:
-		p.m.logger.Warn("leading with a damaged log, after an unclean election", "partition", p.log.Name(), "damage", damage)
-		err = p.log.MarkRepaired()
-	case a.Leader == p.m.id && errors.Is(err, kerr.KafkaStorageError):
-		p.m.logger.Error("refusing to lead with a damaged or missing log. It is repaired once another replica leads; "+
-			"if there is none, accept the loss with `ringlog log repair` or an unclean election", "partition", p.log.Name(), "damage", damage)
-	}
-	return role, err
 }
 
 // tick expires waiters and lets the leader's time pass.

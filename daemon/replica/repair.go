@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"ringlog/daemon/replica/replication"
-	"ringlog/protocol"
 	"ringlog/segment"
 )
 
@@ -25,7 +24,7 @@ func (m *Manager) runRepairs() {
 	for m.mayRepair.await(m.ctx) {
 		for key, value := range m.flaws.Range {
 			log, flaw := key.(*segment.Log), value.(*segment.Flaw)
-			p := m.table.Load().find(protocol.Topic{Name: log.Name().Topic}, log.Name().Partition)
+			p := m.table.Load().named(log.Name())
 			if !flaw.Stands() || p != nil && p.log == log && m.giveUp(p, replication.None, flaw.Offset, flaw.Cause) {
 				m.flaws.CompareAndDelete(log, flaw)
 			}
@@ -42,12 +41,12 @@ func (m *Manager) giveUp(p *Partition, epoch int32, offset int64, damage error) 
 	}
 	defer p.quarantining.Done()
 	m.logger.Error("a log is damaged; copying it again from another replica", "partition", p.log.Name(), "offset", offset, "error", damage)
-	m.cluster.ReportDirFailure() // so that it leaves the ISR now, however long the files take
+	m.cluster.AskForRecheck() // so that it leaves the ISR now, however long the files take
 	err := p.log.Quarantine(offset, damage.Error())
 	if p.rewound(); err != nil {
 		m.logger.Error("cannot set damaged records aside", "partition", p.log.Name(), "error", err)
 	}
-	m.cluster.ReportDirFailure() // until now it has refused every role
+	m.cluster.AskForRecheck() // until now it has refused every role
 	return err == nil
 }
 
@@ -93,7 +92,7 @@ func (m *Manager) runRefusals() {
 		}
 		m.control.Unlock()
 		if recheck {
-			m.cluster.ReportDirFailure()
+			m.cluster.AskForRecheck()
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (n *node) restartFlipped() {
 
 // awaitQuarantine waits for the reports that come before and after it.
 func (n *node) awaitQuarantine() {
-	eventually(n.tb, "the damage is set aside", func() bool { return n.dirReports.Load() >= 2 })
+	eventually(n.tb, "the damage is set aside", func() bool { return n.rechecks.Load() >= 2 })
 }
 
 func TestLogThatLostRecordsRefusesToLeadUntilRepaired(t *testing.T) {
@@ -94,7 +94,7 @@ func TestLeaderThatServesDamageStepsDownOnlyIfAnotherIsInSync(t *testing.T) {
 		}
 		wantError(t, n.tell(s.state(0, 1, isr...)), kerr.KafkaStorageError)
 		n.awaitLog("a")
-		eventually(t, "the controller is told", func() bool { return n.dirReports.Load() > 0 })
+		eventually(t, "the controller is told", func() bool { return n.rechecks.Load() > 0 })
 	}
 }
 
@@ -167,7 +167,7 @@ func TestSettingDamageAsideHoldsUpNoFailover(t *testing.T) {
 		return nil
 	})
 	check(t, hurt.tell(s.state(1, 1, 1, 0)))
-	if receive(t, copying); hurt.dirReports.Load() == 0 {
+	if receive(t, copying); hurt.rechecks.Load() == 0 {
 		t.Fatal("the controller is not told until the copy has been made")
 	}
 
@@ -189,7 +189,7 @@ func TestFollowerThatFindsDamageWhileTruncatingLeavesTheISR(t *testing.T) {
 	hurt.produce(AcksLeader, "d", "e")
 	hurt.restartFlipped()
 	s.elect(2, 1, 0)
-	eventually(t, "the controller is told", func() bool { return hurt.dirReports.Load() > 0 })
+	eventually(t, "the controller is told", func() bool { return hurt.rechecks.Load() > 0 })
 	wantError(t, hurt.tell(s.state(1, 2, 1, 0)), kerr.KafkaStorageError)
 	check(t, hurt.tell(s.state(1, 2, 1)))
 	hurt.awaitLog("a b c")
@@ -206,6 +206,6 @@ func TestRefusingReplicaAsksAKafkaControllerToLookAgain(t *testing.T) {
 		s.announce(kmsg.UpdateMetadataRequestTopicState{Topic: topicName, TopicID: topicID, PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{
 			{Leader: 1, LeaderEpoch: epoch, Replicas: []int32{0, 1}, ISR: []int32{1}},
 		}})
-		eventually(t, "the controller is asked", func() bool { return n.dirReports.Load() > 0 })
+		eventually(t, "the controller is asked", func() bool { return n.rechecks.Load() > 0 })
 	}
 }

@@ -3,13 +3,11 @@ package replica
 import (
 	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"ringlog/daemon/cluster/metadata"
 	"ringlog/protocol"
 	"ringlog/segment"
 )
@@ -49,7 +47,7 @@ func (m *Manager) StopReplica(r *kmsg.StopReplicaRequest) *kmsg.StopReplicaRespo
 				continue
 			}
 			var err error
-			p := current.find(protocol.Topic{Name: t.Topic}, state.Partition)
+			p := current.named(name)
 			if p != nil {
 				err = p.checkStop(state.LeaderEpoch)
 			}
@@ -90,62 +88,10 @@ func isNamesake(log *segment.Log, meant []byte) bool {
 	return log != nil && len(meant) == len(none) && log.TopicID() != none && [16]byte(meant) != none && log.TopicID() != [16]byte(meant)
 }
 
-// Strays lists, as StopReplica would name them, the logs of partitions that a view
-// shows to have moved on without this broker.
-func (m *Manager) Strays(view *metadata.View) (strays []kmsg.StopReplicaRequestTopic) {
-	byTopic := map[string][]kmsg.StopReplicaRequestTopicPartitionState{}
-	for _, log := range m.store.Logs() {
-		name := log.Name()
-		p := view.Partition(name.Topic, name.Partition)
-		// A log with a later epoch is newer than the view, and a partition without
-		// a leader may have no better copy.
-		if p != nil && view.Topic(name.Topic).ID == log.TopicID() && !slices.Contains(p.Replicas, m.id) &&
-			p.Leader >= 0 && p.LeaderEpoch > log.LatestEpoch() {
-			byTopic[name.Topic] = append(byTopic[name.Topic],
-				kmsg.StopReplicaRequestTopicPartitionState{Partition: name.Partition, LeaderEpoch: p.LeaderEpoch, Delete: true})
-		}
-	}
-	for topic, states := range byTopic {
-		strays = append(strays, kmsg.StopReplicaRequestTopic{Topic: topic, PartitionStates: states})
-	}
-	return strays
-}
-
-// LatestEpoch is the leader epoch of the last record in a log, assigned or not, or -1.
-func (m *Manager) LatestEpoch(topic string, partition int32) int32 {
-	if log := m.store.Lookup(segment.Name{Topic: topic, Partition: partition}); log != nil {
-		return log.LatestEpoch()
-	}
-	return metadata.None
-}
-
 func (p *Partition) checkStop(leaderEpoch int32) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.state.CheckStop(leaderEpoch)
-}
-
-// retire ends a partition's role: for good if offline is set.
-func (m *Manager) retire(p *Partition, offline error, pending orders) {
-	p.rewriting.Lock()
-	p.mu.Lock()
-	p.stop(nil, offline)
-	p.unlock(nil, time.Now())
-	p.rewriting.Unlock()
-	m.resign(p)
-	m.unfollow(p, pending)
-	if offline != nil { // a Kafka controller stops a replica that has refused, which must go on asking
-		delete(m.refusing, p)
-	}
-}
-
-// remove retires a partition that is about to leave the table.
-func (m *Manager) remove(p *Partition) {
-	p.removed.Store(true)
-	pending := orders{}
-	m.retire(p, kerr.NotLeaderForPartition, pending)
-	pending.send()
-	p.quarantining.Wait()
 }
 
 func (m *Manager) bury(log *segment.Log, leaderEpoch int32, now time.Time) {
@@ -160,20 +106,4 @@ func (m *Manager) bury(log *segment.Log, leaderEpoch int32, now time.Time) {
 func (m *Manager) buried(d *duty) bool {
 	t, ok := m.tombstones[partitionKey{protocol.Topic{ID: d.topicID}, d.name.Partition}]
 	return ok && d.assignment.LeaderEpoch <= t.leaderEpoch
-}
-
-// directoryFailed takes the partitions of a failed directory offline, and has the controller move their leaders.
-func (m *Manager) directoryFailed(string) {
-	m.control.Lock()
-	pending := orders{}
-	for p := range m.table.Load().all() {
-		if err := p.log.Err(); err != nil {
-			m.retire(p, err, pending)
-		}
-	}
-	pending.send()
-	m.control.Unlock()
-	if m.ctx.Err() == nil {
-		m.cluster.ReportDirFailure()
-	}
 }

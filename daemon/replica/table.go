@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"ringlog/protocol"
+	"ringlog/segment"
 )
 
 // table finds partitions. It is immutable once published, so that a lookup takes no lock.
@@ -29,6 +30,10 @@ func (t *table) find(topic protocol.Topic, index int32) *Partition {
 		return nil
 	}
 	return partitions[index]
+}
+
+func (t *table) named(name segment.Name) *Partition {
+	return t.find(protocol.Topic{Name: name.Topic}, name.Partition)
 }
 
 func (t *table) all() iter.Seq[*Partition] {

@@ -1,5 +1,6 @@
 // Package report draws the generator's results: a self-contained HTML page that
 // compares runs, and an SVG chart of ratios. It keeps no state.
+// Any goroutine may call it.
 package report
 
 import (

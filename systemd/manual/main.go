@@ -1,6 +1,7 @@
 // Command manual writes the man pages and the shell completions into a directory,
 // from the command tree. It runs at build time, so that the binary need not carry
 // the means to.
+// It keeps no state, and runs on the main goroutine.
 package main
 
 import (

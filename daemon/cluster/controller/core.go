@@ -286,22 +286,14 @@ func (c *Core) restarted(p *partition, id int32) bool {
 	return c.brokers[id] != nil && c.brokers[id].Epoch > p.Written
 }
 
-// keep returns the ids that pass, and ids itself if they all do.
-func keep(ids []int32, pass func(int32) bool) []int32 {
-	fail := func(id int32) bool { return !pass(id) }
-	if !slices.ContainsFunc(ids, fail) {
-		return ids
+// Select returns the partitions that pass, in order, apart from those being deleted.
+func (c *Core) Select(pass func(*Partition) bool) (selected []Partition) {
+	for _, name := range c.Topics() {
+		for _, p := range c.topics[name].partitions {
+			if c.deleting[name] == nil && pass(&p.Partition) {
+				selected = append(selected, p.Partition)
+			}
+		}
 	}
-	return slices.DeleteFunc(slices.Clone(ids), fail)
+	return selected
 }
-
-func among(ids, allowed []int32) []int32 {
-	return keep(ids, func(id int32) bool { return slices.Contains(allowed, id) })
-}
-
-func without(ids []int32, unwanted ...int32) []int32 {
-	return keep(ids, func(id int32) bool { return !slices.Contains(unwanted, id) })
-}
-
-// union returns a followed by the rest of b.
-func union(a, b []int32) []int32 { return slices.Concat(a, without(b, a...)) }

@@ -121,31 +121,3 @@ func (c *Core) judge(p *partition, req *kmsg.AlterPartitionRequest, proposal kms
 	next.Recovery, next.ControllerEpoch = recovery, c.options.Epoch
 	return next, nil
 }
-
-// ShutDown makes Plan relieve a broker of whatever duties another can take.
-func (c *Core) ShutDown(id int32, epoch int64) error {
-	b := c.brokers[id]
-	if b == nil {
-		return kerr.BrokerNotAvailable
-	}
-	if epoch != -1 && epoch < b.Epoch {
-		return kerr.StaleBrokerEpoch
-	}
-	b.leaving = true
-	for name := range c.topics {
-		c.Reconsider(name)
-	}
-	return nil
-}
-
-// Select returns the partitions that pass, in order, apart from those being deleted.
-func (c *Core) Select(pass func(*Partition) bool) (selected []Partition) {
-	for _, name := range c.Topics() {
-		for _, p := range c.topics[name].partitions {
-			if c.deleting[name] == nil && pass(&p.Partition) {
-				selected = append(selected, p.Partition)
-			}
-		}
-	}
-	return selected
-}

@@ -1,4 +1,5 @@
 // Command ringlog runs a Kafka-compatible broker, and manages any Kafka cluster.
+// It only hands the process to package cli, on the main goroutine.
 package main
 
 import (

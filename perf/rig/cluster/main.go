@@ -1,5 +1,6 @@
 // Command cluster runs ZooKeeper and three Ringlog brokers on loopback until it
 // is interrupted. It is what `make cluster` starts.
+// Its main goroutine owns those processes.
 package main
 
 import (
