@@ -1,11 +1,9 @@
 package segment
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"ringlog/segment/disk"
 )
@@ -88,28 +86,4 @@ func (d *dir) guardDamage(logs []*Log) error {
 // rather than deleting it, and sets Damage.
 func (l *Log) Quarantine(offset int64, reason string) error {
 	return l.rewrite(func() error { return l.truncate(max(offset, l.allSegments()[0].base), reason) })
-}
-
-// setAside marks the log as damaged, and keeps what cut would remove.
-func (r *rebuild) setAside(reason string) error {
-	l, s, stamp := r.log, r.active(), time.Now().UnixMilli()
-	kept := func(offset int64) string {
-		// Kafka would take a name that begins with an offset for one of its own.
-		return filepath.Join(l.folder, fmt.Sprintf(setAsideFormat, offset, stamp))
-	}
-	if err := l.markDamaged(reason); err != nil {
-		return err
-	}
-	if r.leftover {
-		if _, err := disk.CopyRest(l.dir.fs, kept(r.end), 0, l.path(s.base, logFile), s.size, disk.Unpaced); err != nil {
-			return err
-		}
-		stamp++
-	}
-	for _, later := range r.rest {
-		if err := l.dir.fs.Rename(l.path(later.base, logFile), kept(later.base)); err != nil {
-			return err
-		}
-	}
-	return l.syncFolder()
 }

@@ -68,6 +68,31 @@ func (l *Log) removeFiles(base int64) error {
 	return errors.Join(errs...)
 }
 
+func (l *Log) truncateFile(path string, size int64) error {
+	l.touch(path)
+	return disk.With(l.dir.fs, path, disk.Existing, func(f disk.File) error { return f.Truncate(size) })
+}
+
+func (l *Log) snapshotOffsets() (offsets []int64, err error) {
+	names, _, err := l.dir.fs.List(l.folder)
+	for _, name := range names {
+		if offset, kind, ok := parseFileName(name); ok && kind == snapshotFile {
+			offsets = append(offsets, offset)
+		}
+	}
+	return offsets, err
+}
+
+func (l *Log) removeSnapshots(unwanted func(offset int64) bool) error {
+	offsets, err := l.snapshotOffsets()
+	for _, offset := range offsets {
+		if unwanted(offset) {
+			err = errors.Join(err, l.dir.fs.RemoveAll(l.path(offset, snapshotFile)))
+		}
+	}
+	return err
+}
+
 // syncFolder makes the names of the log's folder and files stable.
 func (l *Log) syncFolder() error {
 	return l.dir.syncFolder(l.folder)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -117,6 +118,9 @@ func numberedValue(offset int64) string {
 	return fmt.Sprintf("%06d%s", offset, strings.Repeat(".", 94))
 }
 
+// filledBatchBytes is the size of each batch that fill writes.
+const filledBatchBytes = 170
+
 // fill commits n batches of one record, whose value and time follow from its offset.
 func fill(t testing.TB, l *Log, n int) {
 	t.Helper()
@@ -167,4 +171,23 @@ func flipBit(t testing.TB, fsys disk.FS, path string, pos int64) {
 	check(t, err)
 	data[pos] ^= 0x10
 	check(t, disk.Replace(fsys, path, data))
+}
+
+// crashesDuring returns what a kill and a power cut would leave at each step of work, and after it.
+func crashesDuring(d *simdisk.Disk, work func()) []*simdisk.Disk {
+	var mu sync.Mutex
+	var crashes []*simdisk.Disk
+	crash := func(simdisk.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		crashes = append(crashes, d.Kill(), d.PowerCut(uint64(len(crashes))))
+		return nil
+	}
+	d.Before(crash)
+	work()
+	d.Before(nil)
+	_ = crash(simdisk.Op{})
+	mu.Lock()
+	defer mu.Unlock()
+	return crashes
 }

@@ -29,7 +29,9 @@ type opening struct {
 	closedByKafka bool
 	// hole is the base of the first segment whose file has been removed, if any has.
 	hole *int64
-	run  journal.Entry // replayed, and not yet written
+	// fromState is set if reading resumed at the known point, so that Ringlog wrote all that follows.
+	fromState bool
+	run       journal.Entry // replayed, and not yet written
 }
 
 // load recovers and opens the directory's logs, and starts a new journal.
@@ -66,6 +68,11 @@ func (s *survey) load() error {
 	}
 	if err := d.flush(changed); err != nil {
 		return err
+	}
+	for _, o := range logs {
+		if !o.fromState {
+			o.log.previous = nil // a truncation would take Kafka's gaps after it for damage
+		}
 	}
 	d.store.list(d, all)
 	return d.startJournal()
@@ -128,14 +135,15 @@ func (o *opening) open(afterCrash bool, damage string) error {
 	if err != nil {
 		return err
 	}
-	r := rebuild{log: l, segments: segments, until: math.MaxInt64, stable: o.mustReach, afterCrash: afterCrash}
+	r := rebuild{log: l, found: segments, until: math.MaxInt64, stable: o.mustReach, afterCrash: afterCrash}
 	if o.hole != nil {
 		r.until = *o.hole
 		r.fault = fmt.Errorf("%s has been removed", l.path(*o.hole, logFile))
 	}
-	if l.saved, r.ours, err = o.resumePoint(segments); err != nil {
+	if l.saved, o.fromState, err = o.resumePoint(segments); err != nil {
 		return err
 	}
+	r.ours = o.fromState
 	if err := r.run(l.saved); err != nil {
 		return err
 	}
@@ -145,10 +153,10 @@ func (o *opening) open(afterCrash bool, damage string) error {
 			damage += ": " + r.fault.Error()
 		}
 	} else if r.fault != nil {
-		damage = cmp.Or(damage, l.damage) // a Quarantine may have been cut short
+		damage = cmp.Or(damage, l.damage) // a truncation that met damage may have been cut short
 	}
 	if damage != "" {
-		if err := r.setAside(damage); err != nil {
+		if err := l.markDamaged(damage); err != nil {
 			return err
 		}
 	} else if r.fault != nil {
@@ -158,7 +166,7 @@ func (o *opening) open(afterCrash bool, damage string) error {
 		l.dir.store.opts.Logger.Error("log is damaged; it will not lead until a replica or `ringlog log repair` has mended it",
 			"partition", l.name.String(), "cause", l.damage)
 	}
-	if err := r.cut(); err != nil {
+	if err := r.apply(segmentFor(segments, l.saved.segment), damage != ""); err != nil {
 		return err
 	}
 	l.key, l.persisted, l.recovered = rand.Uint64(), l.saved, afterCrash || o.known != nil && o.known.recovered

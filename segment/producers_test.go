@@ -141,32 +141,25 @@ func TestTransactionsHoldTheLastStableOffsetAndListAborts(t *testing.T) {
 	}
 }
 
-func TestTruncatingJustAfterARollKeepsAllFiveBatches(t *testing.T) {
-	l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
-	for i := range int32(7) {
-		if i == 5 {
-			l.Roll()
-		}
-		commit(t, l, sequenced(0, 2*i))
-	}
-	check(t, l.Flush())
-	check(t, l.Truncate(12))
-	if at, err := l.Append(nil, sequenced(0, 2), 0, FromClient); err != nil || !at.Duplicate {
-		t.Errorf("retrying the fifth batch from the end: got %+v, %v", at, err)
-	}
-}
-
-func TestTruncatingPastEveryCheckpointKeepsAllFiveBatches(t *testing.T) {
-	l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
-	for i := range int32(10) {
-		if i == 5 {
-			l.Roll()
-		}
-		commit(t, l, sequenced(0, 2*i))
-		check(t, l.Flush())
-	}
-	check(t, l.Truncate(12))
-	if at, err := l.Append(nil, sequenced(0, 2), 0, FromClient); err != nil || !at.Duplicate {
-		t.Errorf("retrying the fifth batch from the end: got %+v, %v", at, err)
+func TestTruncatingKeepsAllFiveBatches(t *testing.T) {
+	for name, tc := range map[string]struct{ batches, flushFrom int32 }{
+		"just after a roll":     {7, 6},
+		"past every checkpoint": {10, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
+			for i := range tc.batches {
+				if i == 5 {
+					l.Roll()
+				}
+				if commit(t, l, sequenced(0, 2*i)); i >= tc.flushFrom {
+					check(t, l.Flush())
+				}
+			}
+			check(t, l.Truncate(12))
+			if at, err := l.Append(nil, sequenced(0, 2), 0, FromClient); err != nil || !at.Duplicate {
+				t.Errorf("retrying the fifth batch from the end: got %+v, %v", at, err)
+			}
+		})
 	}
 }

@@ -1,10 +1,8 @@
 package segment
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,10 +12,11 @@ import (
 )
 
 // rebuild reads a log's files forward from a resume point, for recovery and for
-// truncation. It stops before the first batch that is unsound or not wanted.
+// truncation. It stops before the first batch that is unsound or not wanted, and
+// changes no file before apply (cut.go).
 type rebuild struct {
-	log      *Log
-	segments []*segment // as found on disk
+	log   *Log
+	found []*segment // on disk
 	// until is the offset before which batches must end.
 	until int64
 	// stable is an offset at which some batch is known to end.
@@ -57,15 +56,12 @@ func (r *rebuild) run(from *point) error {
 
 func (r *rebuild) read(from *point) (err error) {
 	now := time.Now().UnixMilli()
-	i := segmentFor(r.segments, from.segment)
-	if r.ledger, err = from.ledger(r.segments[:i], now); err != nil {
+	i := segmentFor(r.found, from.segment)
+	if r.ledger, err = from.ledger(r.found[:i], now); err != nil {
 		return err
 	}
-	r.rest, r.lastEpoch, r.last = r.segments[i+1:], -1, leap{endWithoutGap: math.MaxInt64}
+	r.rest, r.lastEpoch, r.last = r.found[i+1:], -1, leap{endWithoutGap: math.MaxInt64}
 	for {
-		if err := r.trimIndexes(); err != nil {
-			return err
-		}
 		if err := r.readActive(now); err != nil || r.leftover || len(r.rest) == 0 {
 			return err
 		}
@@ -83,30 +79,6 @@ func (r *rebuild) read(from *point) (err error) {
 	}
 }
 
-// trimIndexes drops the entries that reading the active segment will make anew.
-func (r *rebuild) trimIndexes() error {
-	l, s := r.log, r.active()
-	for kind := range fileKind(indexKinds) {
-		path, x := l.path(s.base, kind), &s.indexes[kind]
-		info, err := l.dir.fs.Stat(path)
-		if x.exists = err == nil; isMissing(err) || x.exists && info.Size() == x.saved {
-			continue
-		}
-		if err == nil {
-			err = l.truncateFile(path, x.saved)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *Log) truncateFile(path string, size int64) error {
-	l.touch(path)
-	return disk.With(l.dir.fs, path, disk.Existing, func(f disk.File) error { return f.Truncate(size) })
-}
-
 func (r *rebuild) readActive(nowMs int64) error {
 	s := r.active()
 	path := r.log.path(s.base, logFile)
@@ -122,6 +94,9 @@ func (r *rebuild) readActive(nowMs int64) error {
 		for b, err := range batchesIn(f, s.size) {
 			if err == nil {
 				err = r.check(b)
+			}
+			if err == nil && b.LastOffset() >= r.until {
+				err = r.checkUnwanted(b, f)
 			}
 			if r.leftover = err != nil || b.LastOffset() >= r.until; r.leftover {
 				return err
@@ -159,99 +134,20 @@ func (r *rebuild) check(b batch.Batch) error {
 	return nil
 }
 
-// cut removes, stably, what lies beyond the point at which reading stopped.
-func (r *rebuild) cut() error {
-	l, s := r.log, r.active()
-	if !r.leftover && len(r.rest) == 0 {
+// checkUnwanted tells a gap that compaction left before until from a wanted batch
+// whose damaged offset leaps past it.
+func (r *rebuild) checkUnwanted(b batch.Batch, f disk.File) error {
+	if b.BaseOffset() == r.end || r.fault != nil {
 		return nil
 	}
-	for _, later := range slices.Backward(r.rest) {
-		if err := l.removeFiles(later.base); err != nil {
-			return err
-		}
+	next := r.stable
+	if header := headerIn(f, r.active().size+int64(len(b))); header != nil {
+		next = header.BaseOffset()
+	} else if len(r.rest) > 0 {
+		next = r.rest[0].base
 	}
-	if r.leftover {
-		if err := l.truncateFile(l.path(s.base, logFile), s.size); err != nil {
-			return err
-		}
+	if b.NextOffset() > next {
+		return fmt.Errorf("offset %d leaps past %d, which follows it: %w", b.BaseOffset(), next, kerr.CorruptMessage)
 	}
-	if err := l.removeSnapshots(func(offset int64) bool { return offset > r.end }); err != nil {
-		return err
-	}
-	return l.syncFiles()
-}
-
-func (l *Log) snapshotOffsets() (offsets []int64, err error) {
-	names, _, err := l.dir.fs.List(l.folder)
-	for _, name := range names {
-		if offset, kind, ok := parseFileName(name); ok && kind == snapshotFile {
-			offsets = append(offsets, offset)
-		}
-	}
-	return offsets, err
-}
-
-func (l *Log) removeSnapshots(unwanted func(offset int64) bool) error {
-	offsets, err := l.snapshotOffsets()
-	for _, offset := range offsets {
-		if unwanted(offset) {
-			err = errors.Join(err, l.dir.fs.RemoveAll(l.path(offset, snapshotFile)))
-		}
-	}
-	return err
-}
-
-// pointBefore works out the resume point at the start of the segment that holds
-// offset, from Kafka's files alone: the latest sound snapshot, and the batches
-// between it and the segment.
-func (l *Log) pointBefore(offset int64, segments []*segment, history epochs) (*point, error) {
-	i, now := segmentFor(segments, offset), time.Now().UnixMilli()
-	base := segments[i].base
-	g := ledger{segments: []*segment{newSegment(base)}, end: base, epochs: history.before(base)}
-	snapshots, err := l.snapshotOffsets()
-	if err != nil {
-		return nil, err
-	}
-	var from int64
-	for _, at := range slices.Backward(snapshots) {
-		if at > base {
-			continue
-		}
-		data, err := disk.ReadFile(l.dir.fs, l.path(at, snapshotFile))
-		if err != nil {
-			return nil, err
-		}
-		if g.producers, err = parseSnapshot(data, now); err == nil {
-			from = at
-			break
-		}
-	}
-	for _, s := range segments[segmentFor(segments, from):i] {
-		if err := l.trackProducers(&g.producers, s, from, now); err != nil {
-			return nil, err
-		}
-	}
-	return g.point(), nil
-}
-
-// trackProducers notes a segment's batches from an offset on, as far as it can be read.
-func (l *Log) trackProducers(ps *producers, s *segment, from, nowMs int64) error {
-	err := disk.With(l.dir.fs, l.path(s.base, logFile), disk.Existing, func(f disk.File) error {
-		for b, err := range batchesIn(f, 0) {
-			if err == nil {
-				err = b.CheckCRC()
-			}
-			if err != nil {
-				return err
-			}
-			if b.BaseOffset() >= from && b.ProducerID() >= 0 {
-				ps.track(b, nowMs)
-			}
-		}
-		return nil
-	})
-	if isCorrupt(err) || isMissing(err) {
-		return nil
-	}
-	return err
+	return nil
 }

@@ -133,7 +133,7 @@ func (l *Log) dropIndexes(s *segment, rewrites int, why Fault) error {
 	s.describing.Lock()
 	defer s.describing.Unlock()
 	l.mu.Lock()
-	s.described, l.previous = false, nil
+	s.described = false
 	l.mu.Unlock()
 	return l.dir.check(errors.Join(l.dir.fs.RemoveAll(l.path(s.base, offsetIndex)), l.dir.fs.RemoveAll(l.path(s.base, timeIndex))))
 }

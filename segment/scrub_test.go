@@ -3,7 +3,6 @@ package segment
 import (
 	"errors"
 	"strings"
-	"sync"
 	"testing"
 
 	"ringlog/protocol/batch"
@@ -166,18 +165,10 @@ func TestACrashWhileAFlawIsSetAsideNeitherHidesNorDeletesRecords(t *testing.T) {
 	check(t, s.dirs[0].checkpoint(true))
 	flipBit(t, d, l.path(24, logFile), 6*filledBatchBytes+80)
 
-	var mu sync.Mutex
-	var crashes []*simdisk.Disk
-	d.Before(func(simdisk.Op) error {
-		mu.Lock()
-		defer mu.Unlock()
-		crashes = append(crashes, d.Kill(), d.PowerCut(uint64(len(crashes))))
-		return nil
+	crashes := crashesDuring(d, func() {
+		check(t, l.Quarantine(30, "a flipped bit"))
+		check(t, s.Close())
 	})
-	check(t, l.Quarantine(30, "a flipped bit"))
-	check(t, s.Close())
-	d.Before(nil)
-
 	for i, crashed := range crashes {
 		s := openStore(t, testOptions(crashed, s.opts.Loops, "/logs"))
 		if l := s.Lookup(testName); l.Offsets().End < 60 && l.Damage() == "" {

@@ -1,11 +1,13 @@
 package segment
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"ringlog/protocol/batch"
 	"ringlog/segment/disk"
 )
 
@@ -29,6 +31,9 @@ func (l *Log) rewrite(change func() error) error {
 }
 
 // truncate keeps what it cuts off if there is damage to report.
+//
+// It changes no file until it knows where the log will end. The state file then
+// vouches for all that stays, so no crash can make damage there pass for a torn tail.
 func (l *Log) truncate(offset int64, damage string) error {
 	l.mu.Lock()
 	l.epochs = l.epochs.before(l.end)
@@ -40,75 +45,111 @@ func (l *Log) truncate(offset int64, damage string) error {
 	case offset < segments[0].base:
 		return l.reset(offset, producers{})
 	}
-	// A known point is closer than the segment's start, and has five batches for each producer.
-	var from *point
-	for _, p := range []*point{l.previous, l.saved} {
-		if p != nil && p.offset <= offset && p.segment >= segments[0].base {
-			from = p
-		}
-	}
+	from := l.knownPointBefore(offset, segments)
 	// Changing the key voids the journal's entries, so the files must be complete.
-	if err := l.dir.flush([]*Log{l}); err != nil {
+	err := l.dir.flush([]*Log{l})
+	r := rebuild{log: l, found: segments, until: offset, stable: end, ours: from != nil}
+	if err == nil && from == nil {
+		from, err = l.pointWithBatchesBefore(offset, segments, history)
+	}
+	if err == nil {
+		err = r.run(from)
+	}
+	if err == nil {
+		err = r.keepIndexes()
+	}
+	if err != nil {
 		return err
 	}
-	if from == nil {
-		var err error
-		if from, err = l.pointBefore(offset, segments, history); err != nil {
-			return err
-		}
-		if from, err = l.recallBatches(from, segments); err != nil {
-			return err
-		}
-	}
-	// Beyond from, recovery would take the damage for a torn tail, unless it is marked.
-	if damage != "" {
+	if damage = cmp.Or(damage, r.shortfall(offset)); damage != "" {
 		if err := l.markDamaged(damage); err != nil {
 			return err
 		}
 	}
-	if err := l.restartAt(from, l.Offsets().Start); err != nil {
+	r.epochs = r.epochs.before(r.end)
+	if err := l.restartAt(r.point(), l.Offsets().Start); err != nil {
 		return err
 	}
-	r := rebuild{log: l, segments: segments, until: offset}
-	err := r.run(from)
-	if damage == "" && r.fault != nil && r.end < offset {
-		damage = r.fault.Error() // among the records that were to stay
-	}
-	if err == nil && damage != "" {
-		err = r.setAside(damage)
-	}
-	if err == nil {
-		err = r.cut()
-	}
-	if err != nil {
+	last := len(r.segments) - 1
+	if err := r.apply(last, damage != ""); err != nil {
 		return l.dir.fail(err) // the files no longer match the ledger
 	}
-	l.dir.store.files.forget(segments[segmentFor(segments, from.segment):])
-	r.epochs = r.epochs.before(r.end)
+	l.dir.store.files.forget(segments[last:])
 	l.adopt(r.ledger)
+	l.mu.Lock()
+	l.previous = from // a follower may have to cut again
+	l.mu.Unlock()
 	return l.dir.flush([]*Log{l})
 }
 
-// recallBatches adds to a point at the start of a segment, whose snapshot has one
-// batch for each producer, the batches that led up to it in the segment before.
-// A producer may still retry those.
-func (l *Log) recallBatches(p *point, segments []*segment) (*point, error) {
-	i, now := segmentFor(segments, p.segment), time.Now().UnixMilli()
-	g, err := p.ledger(nil, now)
-	if err != nil || i == 0 || len(g.producers.byID) == 0 {
-		return p, err
-	}
-	var earlier producers
-	if err := l.trackProducers(&earlier, segments[i-1], 0, now); err != nil {
-		return nil, err
-	}
-	for id, known := range g.producers.byID {
-		if fuller := earlier.byID[id]; fuller != nil && fuller.epoch == known.epoch && fuller.count > known.count &&
-			fuller.last().lastOffset == known.last().lastOffset {
-			known.batches, known.count = fuller.batches, fuller.count
+// knownPointBefore returns a checkpoint from which to read up to offset, or nil. That
+// is closer than the segment's start, and has five batches for each producer.
+func (l *Log) knownPointBefore(offset int64, segments []*segment) *point {
+	for _, p := range []*point{l.saved, l.previous} {
+		if p != nil && p.offset <= offset && p.segment >= segments[0].base && l.fileReaches(p.segment, logFile, p.size) {
+			return p
 		}
 	}
-	return g.point(), nil
+	return nil
+}
+
+// keepIndexes prefers the indexes on disk to those that reading has made, so that
+// the files bear out a resume point at the cut before anything is written to them.
+func (r *rebuild) keepIndexes() error {
+	s, last := r.active(), len(r.segments)-1
+	r.segments = append(slices.Clone(r.found[:last]), s)
+	if s.size == 0 {
+		return nil
+	}
+	v, err := r.log.describe(r.found[last])
+	if err != nil {
+		return err
+	}
+	s.indexedPos, s.indexedTime = 0, batch.NoTimestamp
+	for kind := range fileKind(indexKinds) {
+		x, n := r.log.readIndex(v, kind), 0
+		for n < x.len() && s.keepsEntry(kind, x.entry(n), r.end) {
+			n++
+		}
+		if err := x.close(); err != nil {
+			return err
+		}
+		s.indexes[kind] = index{saved: int64(n) * entryBytes[kind]}
+	}
+	return nil
+}
+
+// keepsEntry reports whether an index's next entry is about the batches before end,
+// and if so goes on from it.
+func (s *segment) keepsEntry(kind fileKind, entry []byte, end int64) (keeps bool) {
+	switch kind {
+	case offsetIndex:
+		pos := int64(be.Uint32(entry[4:]))
+		if keeps = s.base+int64(be.Uint32(entry)) < end && pos < s.size; keeps {
+			s.indexedPos = pos
+		}
+	case timeIndex:
+		ms := int64(be.Uint64(entry))
+		if keeps = s.base+int64(be.Uint32(entry[8:])) < end && ms <= s.maxTime; keeps {
+			s.indexedTime = ms
+		}
+	default:
+		keeps = parseAborted(entry).Last < end
+	}
+	return keeps
+}
+
+// shortfall says why records before offset could not be read, or is empty.
+func (r *rebuild) shortfall(offset int64) string {
+	was := r.found[len(r.segments)-1]
+	switch {
+	case r.end >= offset:
+	case r.fault != nil:
+		return r.fault.Error()
+	case !r.log.fileReaches(was.base, logFile, was.size):
+		return r.log.path(was.base, logFile) + " has been cut short or removed"
+	}
+	return ""
 }
 
 // restartAt makes recovery resume at p and ignore the journal, before files are cut.
@@ -120,7 +161,7 @@ func (l *Log) restartAt(p *point, start int64) error {
 	l.mu.Lock()
 	key, saved, oldStart := l.key, l.saved, l.start
 	l.key, l.saved, l.previous, l.start = rand.Uint64(), p, nil, start
-	l.compacted.To = min(l.compacted.To, p.offset)
+	l.compacted.To = min(l.compacted.To, p.segment)
 	l.mu.Unlock()
 	err := l.dir.writeState()
 	if errors.Is(err, disk.ErrUnsettled) {
