@@ -39,12 +39,7 @@ func newWalk(l *Log, claimed claim) *walk {
 }
 
 func (w *walk) segments(names []string) error {
-	var bases []*segment
-	for _, name := range names {
-		if base, kind, ok := parseFileName(name); ok && kind == logFile {
-			bases = append(bases, &segment{base: base})
-		}
-	}
+	bases := segmentsNamed(names)
 	if len(bases) == 0 {
 		return nil
 	}

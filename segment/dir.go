@@ -178,7 +178,7 @@ func (d *dir) check(err error) error {
 	switch {
 	case err == nil || errors.As(err, &known):
 		return err
-	case outOfDescriptors(err) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+	case outOfDescriptors(err) || outOfRoom(err):
 		return fmt.Errorf("%w: %w", err, kerr.KafkaStorageError)
 	}
 	return d.fail(err)
@@ -202,6 +202,10 @@ func (d *dir) stall(err error) {
 
 func outOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+func outOfRoom(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }

@@ -41,6 +41,16 @@ func parseFileName(name string) (base int64, kind fileKind, ok bool) {
 	return 0, 0, false
 }
 
+// segmentsNamed returns an undescribed segment for each log file among sorted names.
+func segmentsNamed(names []string) (segments []*segment) {
+	for _, name := range names {
+		if base, kind, ok := parseFileName(name); ok && kind == logFile {
+			segments = append(segments, &segment{base: base})
+		}
+	}
+	return segments
+}
+
 func (l *Log) path(base int64, kind fileKind) string {
 	return filepath.Join(l.folder, fileName(base, kind))
 }

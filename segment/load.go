@@ -192,15 +192,16 @@ func (o *opening) listSegments() (segments []*segment, err error) {
 			return nil, err
 		}
 	}
-	for _, name := range names {
-		if base, kind, ok := parseFileName(name); ok && kind == logFile {
-			segments = append(segments, &segment{base: base})
-		}
+	segments = segmentsNamed(names)
+	deletedBelow, err := o.readStartNotes(names)
+	if err != nil {
+		return nil, err
 	}
+	l.start = max(l.start, deletedBelow)
 	base, resumeAt := l.start, o.mustReach
 	if o.known != nil {
 		resumeAt = o.known.point.segment
-		if hole, missing := o.known.roster.firstMissing(segments); missing {
+		if hole, missing := o.known.roster.firstMissing(segments, deletedBelow); missing {
 			o.hole, resumeAt = &hole, hole
 		}
 	}
@@ -228,6 +229,19 @@ func (o *opening) listSegments() (segments []*segment, err error) {
 		}
 	}
 	return segments, nil
+}
+
+// readStartNotes returns the highest start noted in the known history. Those notes
+// stay, since this start-up may be cut short too, and the next removes them.
+func (o *opening) readStartNotes(names []string) (highest int64, err error) {
+	for _, name := range names {
+		if start, key, ok := parseStartNote(name); ok && o.known != nil && key == o.known.key {
+			highest = max(highest, start)
+		} else if ok && err == nil {
+			err = o.log.dir.fs.RemoveAll(filepath.Join(o.log.folder, name))
+		}
+	}
+	return highest, err
 }
 
 // resumePoint returns the point in the state file if the files bear it out, and

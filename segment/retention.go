@@ -3,7 +3,6 @@ package segment
 import (
 	"errors"
 	"slices"
-	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -131,25 +130,43 @@ func (l *Log) deleteHidden() error {
 	if len(hidden) == 0 {
 		return nil
 	}
-	if !onRoster {
-		return l.deleteFirst(hidden)
+	var err error
+	if onRoster {
+		if err = l.dir.saveState(); err != nil && !outOfRoom(err) {
+			return err
+		}
 	}
-	if err := l.dir.saveState(); err == nil {
-		return l.deleteFirst(hidden)
-	} else if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-		return err
+	l.unlist(hidden)
+	if err != nil {
+		return l.deleteToMakeRoom(hidden)
 	}
-	// Only deleting makes room. A crash just here has the log marked as damaged.
-	return errors.Join(l.deleteFirst(hidden), l.dir.saveState())
+	return l.deleteInOrder(hidden)
 }
 
-func (l *Log) deleteFirst(hidden []*segment) error {
+// unlist takes the first segments from readers.
+func (l *Log) unlist(first []*segment) {
 	l.layout.Lock()
 	l.mu.Lock()
-	l.segments = slices.Clone(l.segments[len(hidden):])
+	l.segments = slices.Clone(l.segments[len(first):])
 	l.mu.Unlock()
 	l.layout.Unlock()
-	l.dir.store.files.forget(hidden)
+	l.dir.store.files.forget(first)
+}
+
+// deleteToMakeRoom deletes segments that are still on the saved roster, since only
+// that makes room to save another.
+func (l *Log) deleteToMakeRoom(hidden []*segment) error {
+	note, err := l.noteStart(hidden)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(l.deleteInOrder(hidden), l.dir.saveState()); err != nil {
+		return err
+	}
+	return l.dir.check(l.dir.fs.RemoveAll(note))
+}
+
+func (l *Log) deleteInOrder(hidden []*segment) error {
 	for _, s := range hidden {
 		// One at a time, so that a crash leaves no hole in the middle of the log, and
 		// records first, so that it leaves none without their abort index.

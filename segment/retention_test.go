@@ -2,7 +2,10 @@ package segment
 
 import (
 	"bytes"
+	"errors"
 	"math"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -52,6 +55,52 @@ func TestRetentionStopsAtAnOpenTransaction(t *testing.T) {
 	eventually(t, "the first segment is gone", func() bool { return l.Expire(0) == nil && l.Offsets().Start > 0 })
 	if start := l.Offsets().Start; start != 24 {
 		t.Errorf("the log starts at %d", start)
+	}
+}
+
+func TestACrashWhileRetentionEmptiesAFullDiskIsNoDamage(t *testing.T) {
+	d := simdisk.New()
+	s := simStore(t, d)
+	l := createLog(t, s, testName, smallSegments())
+	fill(t, l, 100)
+	s.stopChores()
+	s.chores.Wait()
+	check(t, l.dir.checkpoint(true))
+	d.SetCapacity(0)
+	crashes := crashesDuring(d, func() {
+		l.AdvanceStart(50)
+		if err := l.Expire(0); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("expiring gave %v", err)
+		}
+	})
+	if _, err := d.Stat(l.path(24, logFile)); !isMissing(err) {
+		t.Fatalf("no room was made: %v", err)
+	}
+	recovers := func(crashed *simdisk.Disk) {
+		crashed.SetCapacity(1 << 30)
+		again := openStore(t, testOptions(crashed, s.opts.Loops, "/logs"))
+		l := again.Lookup(testName)
+		if wantFilled(t, l, min(l.Offsets().Start, 50), 100); l.Damage() != "" {
+			t.Fatal(l.Damage())
+		}
+		check(t, again.Close())
+	}
+	for _, crashed := range crashes {
+		recovers(crashed.Kill())
+	}
+	last := crashes[len(crashes)-1]
+	for _, crashedAgain := range crashesDuring(last, func() { recovers(last) }) {
+		recovers(crashedAgain)
+	}
+
+	// The note says nothing about a later history.
+	d.SetCapacity(1 << 30)
+	check(t, l.Reset(0, nil))
+	fill(t, l, 60)
+	l = reopen(t, s).Lookup(testName)
+	wantFilled(t, l, 0, 60)
+	if names, _, err := d.List(l.folder); err != nil || strings.Contains(strings.Join(names, " "), "ringlog-start") {
+		t.Errorf("the folder has %v (%v)", names, err)
 	}
 }
 
