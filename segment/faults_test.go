@@ -3,6 +3,7 @@ package segment
 import (
 	"bytes"
 	"errors"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -198,6 +199,46 @@ func TestDamageIsKeptAndReportedNotTruncated(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestABitThatFlipsInTheNewestCommitLosesNothing(t *testing.T) {
+	d := simdisk.New()
+	s := simStore(t, d)
+	l := createLog(t, s, testName, DefaultConfig())
+	s.stopChores() // the record must be in the journal alone
+	s.chores.Wait()
+	warmJournal(t, l)
+	fill(t, l, 1)
+	end := l.Offsets().End
+	// harmed cuts the power, and changes the newest commit from the record's value onward.
+	harmed := func(harm func(file []byte, pos int)) *Log {
+		crashed := d.PowerCut(1)
+		names, _, err := crashed.List("/logs/" + journalFolder)
+		check(t, err)
+		for _, name := range names {
+			path := "/logs/" + journalFolder + "/" + name
+			file, err := disk.ReadFile(crashed, path)
+			check(t, err)
+			if pos := bytes.Index(file, []byte(numberedValue(end-1))); pos >= 0 {
+				harm(file, pos)
+				check(t, disk.Replace(crashed, path, file))
+			}
+		}
+		recovered := simStore(t, crashed).Lookup(testName)
+		if damage := recovered.Damage(); damage != "" {
+			t.Fatal(damage)
+		}
+		return recovered
+	}
+	wantFilled(t, harmed(func(file []byte, pos int) { file[pos] ^= 4 }), 0, end)
+
+	// A torn commit whose checksum happens to be one bit off is still only a torn tail.
+	wantFilled(t, harmed(func(file []byte, pos int) {
+		clear(file[pos:][:50])
+		commit := file[pos&^(disk.BlockBytes-1):]
+		be.PutUint32(commit[4:], crc32.Checksum(commit[8:be.Uint32(commit[8:])], castagnoli))
+		file[pos] ^= 4
+	}), 0, end-1)
 }
 
 func TestTurningSyncOnCoversEarlierRecords(t *testing.T) {

@@ -23,12 +23,12 @@ func (s *survey) replayJournals(logs []*opening) error {
 		if synced {
 			from = s.state.replayFrom
 		}
-		err := journal.Replay(s.dir.journalOptions(synced, s.state.generation), from, func(e *journal.Entry) error {
+		err := journal.Replay(s.dir.journalOptions(synced, s.state.generation), from, func(e *journal.Entry, stable bool) error {
 			o := byKey[e.Log]
 			if o == nil || e.NextOffset <= o.known.point.offset {
 				return nil
 			}
-			if synced {
+			if stable {
 				o.mustReach = max(o.mustReach, e.NextOffset)
 			}
 			return o.replay(e)

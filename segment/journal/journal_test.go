@@ -35,7 +35,7 @@ func write(t *testing.T, loop *ring.Loop, j *Journal, offset int64) {
 }
 
 func replayed(opts Options, from uint64) (offsets []int64, err error) {
-	err = Replay(opts, from, func(e *Entry) error {
+	err = Replay(opts, from, func(e *Entry, _ bool) error {
 		if !bytes.Equal(e.Bytes, bytes.Repeat([]byte{byte(e.NextOffset)}, 3000)) {
 			return errors.New("an entry changed")
 		}
@@ -81,10 +81,40 @@ func TestOnlyTheLastCommitMayBeTorn(t *testing.T) {
 		check(t, j.Close())
 		data, err := disk.ReadFile(opts.FS, "/synced-0")
 		check(t, err)
-		data[commit*disk.BlockBytes+100]++
+		copy(data[commit*disk.BlockBytes+512:], bytes.Repeat([]byte("old "), 128))
 		check(t, disk.WriteFile(opts.FS, "/synced-0", data))
 		if got, err := replayed(opts, 1); !errors.Is(err, want) || len(got) != 2 {
 			t.Errorf("with commit %d changed: replayed %v, %v", commit, got, err)
+		}
+	}
+}
+
+func TestAnyOneBitOfTheNewestCommitIsMended(t *testing.T) {
+	const generation = 0x0123456789abcdef
+	entry := (&Entry{Log: 9, NextOffset: 1, Bytes: []byte("records")}).appendTo(nil)
+	commit := append(make([]byte, commitHeaderBytes), entry...)
+	for _, newest := range []int{1, 2} {
+		file := make([]byte, 2*disk.BlockBytes)
+		for i := range newest {
+			sealCommit(commit, generation, uint64(i+1))
+			copy(file[i*disk.BlockBytes:], commit)
+		}
+		for bit := range 8 * len(commit) {
+			opts := Options{FS: simdisk.New(), Dir: "/", Synced: true, Generation: generation}
+			flipped := slices.Clone(file)
+			flipped[(newest-1)*disk.BlockBytes+bit/8] ^= 1 << (bit % 8)
+			check(t, disk.WriteFile(opts.FS, "/synced-0", flipped))
+			var got []byte
+			var stables int
+			check(t, Replay(opts, 1, func(e *Entry, stable bool) error {
+				if got = e.appendTo(got); stable {
+					stables++
+				}
+				return nil
+			}))
+			if !bytes.Equal(got, bytes.Repeat(entry, newest)) || stables != newest-1 {
+				t.Fatalf("bit %d of commit %d: replayed %x, of which %d entries as stable", bit, newest, got, stables)
+			}
 		}
 	}
 }
@@ -97,7 +127,7 @@ func FuzzReplay(f *testing.F) {
 		opts := Options{FS: simdisk.New(), Dir: "/", Generation: 1}
 		check(t, disk.WriteFile(opts.FS, "/cached-0", slices.Concat(junk, commit)))
 		var got []byte
-		err := Replay(opts, 1, func(e *Entry) error {
+		err := Replay(opts, 1, func(e *Entry, _ bool) error {
 			got = e.appendTo(got)
 			return nil
 		})

@@ -13,25 +13,37 @@ import (
 // ErrDamaged means that a commit which had become stable can no longer be read.
 var ErrDamaged = errors.New("the journal is damaged")
 
+// Apply takes an entry, whose bytes last only during the call. If stable is set,
+// the entry's commit is known to have reached the disk whole.
+type Apply func(e *Entry, stable bool) error
+
 // Replay passes apply the entries of every intact commit from sequence onward,
-// in no particular order. An entry's bytes last only during the call.
+// in no particular order.
 //
 // A synced commit starts only once the one before it is stable. So only the last
 // can be torn, and a gap before that is reported as ErrDamaged, after applying
 // all the rest.
-func Replay(opts Options, sequence uint64, apply func(*Entry) error) error {
+//
+// The last may instead have been acknowledged, and have had a bit flip since. It is
+// applied if one bit mends it, but not as stable: a torn commit of n bits passes that
+// test n times in 2^32, and the checksums of its batches must have the last word.
+func Replay(opts Options, sequence uint64, apply Apply) error {
 	names, _, err := opts.FS.List(opts.Dir)
 	if err != nil {
 		return err
 	}
 	var found, last uint64
 	var buf []byte
+	mended := map[uint64][]byte{}
 	for _, name := range names {
 		if !strings.HasPrefix(name, opts.prefix()) {
 			continue
 		}
 		if buf, err = readFile(&opts, filepath.Join(opts.Dir, name), buf); err != nil {
 			return err
+		}
+		if opts.Synced {
+			mendAll(buf, opts.Generation, mended)
 		}
 		for data := buf; len(data) > 0; {
 			commit, seq := parseCommit(data, opts.Generation)
@@ -49,13 +61,16 @@ func Replay(opts Options, sequence uint64, apply func(*Entry) error) error {
 				continue
 			}
 			found, last = found+1, max(last, seq)
-			if err := applyAll(commit[commitHeaderBytes:], apply); err != nil {
+			if err := applyAll(commit, opts.Synced, apply); err != nil {
 				return err
 			}
 		}
 	}
 	if opts.Synced && found > 0 && found != last-sequence+1 {
 		return fmt.Errorf("%w: %s holds %d of commits %d to %d", ErrDamaged, opts.Dir, found, sequence, last)
+	}
+	if newest := mended[sequence+found]; newest != nil && wellFormed(newest) {
+		return applyAll(newest, false, apply)
 	}
 	return nil
 }
@@ -81,13 +96,17 @@ func readFile(opts *Options, path string, buf []byte) ([]byte, error) {
 	return disk.ReadFileInto(opts.FS, path, buf)
 }
 
-func applyAll(entries []byte, apply func(*Entry) error) error {
-	for len(entries) > 0 {
+func wellFormed(commit []byte) bool {
+	return applyAll(commit, false, func(*Entry, bool) error { return nil }) == nil
+}
+
+func applyAll(commit []byte, stable bool, apply Apply) error {
+	for entries := commit[commitHeaderBytes:]; len(entries) > 0; {
 		e, rest, ok := cutEntry(entries)
 		if !ok {
 			return fmt.Errorf("%w: an entry overruns its commit", ErrDamaged)
 		}
-		if err := apply(&e); err != nil {
+		if err := apply(&e, stable); err != nil {
 			return err
 		}
 		entries = rest
