@@ -50,11 +50,11 @@ func (x *indexAudit) take(kind fileKind, due func(entry []byte) bool) []byte {
 func (x *indexAudit) note(b batch.Batch, pos int64, txns *transactions) {
 	x.nextOffset, x.maxTime = b.NextOffset(), max(x.maxTime, b.MaxTimestamp())
 	if e := x.take(offsetIndex, func(e []byte) bool { return int64(be.Uint32(e[4:])) == pos }); e != nil {
-		offset := x.base + int64(be.Uint32(e))
+		offset := entryOffset(offsetIndex, x.base, e)
 		x.bad[offsetIndex] = x.bad[offsetIndex] || offset < b.BaseOffset() || x.lastEntry >= b.BaseOffset()
 		x.lastEntry = offset
 	}
-	if e := x.take(timeIndex, func(e []byte) bool { return x.base+int64(be.Uint32(e[8:])) <= b.LastOffset() }); e != nil {
+	if e := x.take(timeIndex, func(e []byte) bool { return entryOffset(timeIndex, x.base, e) <= b.LastOffset() }); e != nil {
 		x.indexedTime = int64(be.Uint64(e))
 		x.bad[timeIndex] = x.bad[timeIndex] || x.indexedTime != x.maxTime
 	}
@@ -62,6 +62,19 @@ func (x *indexAudit) note(b batch.Batch, pos int64, txns *transactions) {
 	if e == nil && txns.abortedBy(b) || e != nil && !txns.bearOut(parseAborted(e), b) {
 		x.bad[abortIndex] = true
 	}
+}
+
+// nextIsWithin reports whether the next entry of the offset or time index is about
+// an offset from one up to another.
+func (x *indexAudit) nextIsWithin(from, to int64) bool {
+	for _, kind := range []fileKind{offsetIndex, timeIndex} {
+		if rest := x.rest[kind]; int64(len(rest)) >= entryBytes[kind] {
+			if offset := entryOffset(kind, x.base, rest); offset >= from && offset < to {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // wrong lists the indexes that do not match, once every batch has been noted.

@@ -15,6 +15,17 @@ var be = binary.BigEndian
 //	.txnindex   version i16 (0); an abort's producer id, first, last and last stable offsets, all i64
 var entryBytes = [indexKinds]int64{offsetIndex: 8, timeIndex: 12, abortIndex: 34}
 
+// entryOffset is the offset by which an entry is sorted, in the segment at base.
+func entryOffset(kind fileKind, base int64, entry []byte) int64 {
+	switch kind {
+	case offsetIndex:
+		return base + int64(be.Uint32(entry))
+	case timeIndex:
+		return base + int64(be.Uint32(entry[8:]))
+	}
+	return parseAborted(entry).Last
+}
+
 // indexReadBytes is how much of an index file is read at a time.
 const indexReadBytes = 4096
 

@@ -9,8 +9,12 @@ import (
 	"ringlog/segment/disk"
 )
 
-// scrubFileBytes is what opening a segment and its indexes counts as.
-const scrubFileBytes = 64 << 10
+const (
+	// scrubFileBytes is what opening a segment and its indexes counts as.
+	scrubFileBytes = 64 << 10
+	// scrubTries is how often changes may interrupt the reading of one segment.
+	scrubTries = 3
+)
 
 // Flaw is damage that Scrub has found in a log's files.
 type Flaw struct {
@@ -34,13 +38,44 @@ var errFlawed = errors.New("the walk has met a fault")
 
 // Scrub verifies the records and indexes that checkpoints have covered, which
 // start-up takes on trust, and returns the first flaw that it cannot mend, or
-// nil. It tells pace of what it reads, and ends with pace's error. It holds no lock
-// while it reads, so it fails with ErrInterrupted if it may only have seen a change.
+// nil. It tells pace of what it reads, and ends with pace's error.
+//
+// It holds no lock while it reads, so what looks like a flaw may be a change. It then
+// goes on with the files as they have become, or fails with ErrInterrupted if that
+// gets it no further.
 func (l *Log) Scrub(pace func(bytes int) error) (*Flaw, error) {
+	l.mu.Lock()
+	// Chasing a busy log's end would keep the other logs waiting for ever.
+	s := scrubbing{log: l, pace: pace, until: l.saved.offset}
+	l.mu.Unlock()
+	for tries := 1; ; tries++ {
+		from := s.reached
+		flaw, err := s.attempt()
+		if s.reached > from {
+			tries = 1
+		}
+		if !errors.Is(err, ErrInterrupted) || tries == scrubTries || l.Err() != nil {
+			return flaw, err
+		}
+	}
+}
+
+// scrubbing is one log's part in a pass.
+type scrubbing struct {
+	log  *Log
+	pace func(bytes int) error
+	// reached is the base of the segment being read. Those from until onward are left out.
+	reached, until int64
+}
+
+// attempt reads on from the segment that has the offset reached, or the first that is kept.
+func (sc *scrubbing) attempt() (*Flaw, error) {
+	l := sc.log
 	l.maintenance.Lock()
 	l.mu.Lock()
 	flaw, saved := &Flaw{log: l, rewrites: l.rewrites}, l.saved
-	segments := l.segments[segmentFor(l.segments, min(l.start, saved.segment)) : segmentFor(l.segments, saved.segment)+1]
+	segments := l.segments[:segmentFor(l.segments, saved.segment)+1]
+	segments = segments[segmentFor(segments, max(l.start, sc.reached)):]
 	// The walk gets a log of its own, which stays put if this one moves.
 	d := l.dir
 	w := newWalk(&Log{name: l.name, dir: &dir{fs: disk.Uncached(d.fs)}, folder: l.folder}, claim{start: segments[0].base, compacted: true})
@@ -53,14 +88,15 @@ func (l *Log) Scrub(pace func(bytes int) error) (*Flaw, error) {
 		if w.rewriteFrom >= 0 {
 			return errFlawed
 		}
-		interruption = pace(len(b))
+		interruption = sc.pace(len(b))
 		return interruption
 	}
 	for i, s := range segments {
-		if s.base >= saved.offset {
+		if s.base >= min(saved.offset, sc.until) {
 			break
 		}
-		if err := pace(scrubFileBytes); err != nil {
+		sc.reached = max(sc.reached, s.base)
+		if err := sc.pace(scrubFileBytes); err != nil {
 			return nil, err
 		}
 		err := w.scrub(s.base, segments[i+1:], saved)
@@ -108,6 +144,10 @@ func (w *walk) scrub(base int64, later []*segment, saved *point) error {
 	}
 	if err := w.file(file, indexes); err != nil {
 		return err
+	}
+	// Compaction leaves gaps too, but no index entries for them.
+	if w.rewriteFrom < 0 && indexes.nextIsWithin(w.End, file.limit) {
+		w.missing(file.path, file.limit)
 	}
 	if w.rewriteFrom < 0 {
 		w.judge(indexes, len(later) > 0)

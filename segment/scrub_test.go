@@ -122,7 +122,7 @@ func TestScrubBlamesNothingOnATruncation(t *testing.T) {
 	l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
 	fill(t, l, 60)
 	check(t, l.Flush())
-	if flaw, err := l.Scrub(func(int) error { return l.Truncate(10) }); flaw != nil || !errors.Is(err, ErrInterrupted) {
+	if flaw, err := l.Scrub(func(int) error { return l.Truncate(10) }); flaw != nil || err != nil {
 		t.Fatalf("got %+v, %v", flaw, err)
 	}
 }
@@ -132,11 +132,64 @@ func TestScrubBlamesNothingOnAMove(t *testing.T) {
 	l := createLog(t, s, testName, smallSegments())
 	fill(t, l, 60)
 	check(t, l.Flush())
-	if flaw, err := l.Scrub(func(int) error { return s.Move(l, "/b", disk.Unpaced) }); flaw != nil || !errors.Is(err, ErrInterrupted) {
+	if flaw, err := l.Scrub(func(int) error { return s.Move(l, "/b", disk.Unpaced) }); flaw != nil || err != nil {
 		t.Fatalf("got %+v, %v", flaw, err)
 	}
-	if flaw := scrub(t, l); flaw != nil {
-		t.Fatalf("after the move: %v", flaw.Cause)
+}
+
+func TestScrubGoesOnWhenRetentionOvertakesIt(t *testing.T) {
+	for _, flawed := range []bool{true, false} {
+		l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
+		fill(t, l, 12*24)
+		check(t, l.dir.checkpoint(true))
+		if flawed {
+			flipBit(t, l.dir.fs, l.path(11*24, logFile), 80)
+		}
+		// Each segment goes just before it is opened, and the log grows as fast.
+		var opened int64
+		flaw, err := l.Scrub(func(bytes int) error {
+			if bytes != scrubFileBytes {
+				return nil
+			}
+			if opened++; opened > 12 {
+				return errors.New("the scrub chases the end of the log")
+			} else if opened == 12 && flawed {
+				return nil
+			}
+			fill(t, l, 24)
+			check(t, l.dir.checkpoint(true))
+			check(t, l.DeleteBefore(opened*24))
+			eventually(t, "the segment is gone", func() bool {
+				_, err := l.dir.fs.Stat(l.path((opened-1)*24, logFile))
+				return l.Expire(0) == nil && isMissing(err)
+			})
+			return nil
+		})
+		if err != nil || (flaw != nil) != flawed || flawed && flaw.Offset != 11*24 {
+			t.Errorf("flawed=%t: got %+v, %v", flawed, flaw, err)
+		}
+	}
+}
+
+func TestScrubGivesUpOnALogThatNeverHoldsStill(t *testing.T) {
+	l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
+	fill(t, l, 60)
+	check(t, l.Flush())
+	flipBit(t, l.dir.fs, l.path(24, logFile), 80)
+	if flaw, err := l.Scrub(func(int) error { return l.SetTopicID([16]byte{9}) }); flaw != nil || !errors.Is(err, ErrInterrupted) {
+		t.Fatalf("got %+v, %v", flaw, err)
+	}
+}
+
+func TestScrubFindsASealedSegmentThatEndsEarly(t *testing.T) {
+	for _, batches := range []int64{0, 10, 23} {
+		l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
+		fill(t, l, 60)
+		check(t, l.dir.checkpoint(true))
+		check(t, l.truncateFile(l.path(24, logFile), batches*filledBatchBytes))
+		if flaw := scrub(t, l); flaw == nil || flaw.Offset != 24+batches {
+			t.Errorf("with %d batches left: got %+v", batches, flaw)
+		}
 	}
 }
 

@@ -108,7 +108,7 @@ func (r *rebuild) keepIndexes() error {
 	s.indexedPos, s.indexedTime = 0, batch.NoTimestamp
 	for kind := range fileKind(indexKinds) {
 		x, n := r.log.readIndex(v, kind), 0
-		for n < x.len() && s.keepsEntry(kind, x.entry(n), r.end) {
+		for n < x.len() && entryOffset(kind, s.base, x.entry(n)) < r.end && s.resumeIndex(kind, x.entry(n)) {
 			n++
 		}
 		if err := x.close(); err != nil {
@@ -119,24 +119,23 @@ func (r *rebuild) keepIndexes() error {
 	return nil
 }
 
-// keepsEntry reports whether an index's next entry is about the batches before end,
-// and if so goes on from it.
-func (s *segment) keepsEntry(kind fileKind, entry []byte, end int64) (keeps bool) {
+// resumeIndex makes entry an index's last, unless the segment's batches cannot have made it.
+func (s *segment) resumeIndex(kind fileKind, entry []byte) bool {
 	switch kind {
 	case offsetIndex:
 		pos := int64(be.Uint32(entry[4:]))
-		if keeps = s.base+int64(be.Uint32(entry)) < end && pos < s.size; keeps {
-			s.indexedPos = pos
+		if pos >= s.size {
+			return false
 		}
+		s.indexedPos = pos
 	case timeIndex:
 		ms := int64(be.Uint64(entry))
-		if keeps = s.base+int64(be.Uint32(entry[8:])) < end && ms <= s.maxTime; keeps {
-			s.indexedTime = ms
+		if ms > s.maxTime {
+			return false
 		}
-	default:
-		keeps = parseAborted(entry).Last < end
+		s.indexedTime = ms
 	}
-	return keeps
+	return true
 }
 
 // shortfall says why records before offset could not be read, or is empty.
