@@ -57,7 +57,7 @@ func (r *rebuild) setAside() error {
 		stamp++
 	}
 	for _, later := range r.rest {
-		if err := l.dir.fs.Rename(l.path(later.base, logFile), kept(later.base)); err != nil {
+		if err := l.dir.fs.Rename(l.path(later.base, logFile), kept(later.base)); err != nil && !isMissing(err) {
 			return err
 		}
 	}

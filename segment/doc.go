@@ -9,10 +9,12 @@
 //
 // A checkpoint (checkpoint.go) syncs segments and records a resume point for each
 // log in the directory's state file (state.go), which frees the journal. Recovery
-// (load.go, rebuild.go) copies the journal into the segments and reads each log
-// from its resume point. Journal entries carry a key that changes whenever a log
-// is cut or made anew, so they never land in the wrong history. What
-// recovery takes on trust is checked by roster.go and scrub.go.
+// (load.go) copies the journal into the segments (replay.go) and opens each log
+// (opening.go). Like a truncation, that reads from a resume point (rebuild.go), or
+// from one worked out of the files (rewind.go), and only then changes them (cut.go).
+// Journal entries carry a key that changes whenever a log is cut or made anew, so
+// they never land in the wrong history. What recovery takes on trust is checked by
+// roster.go and scrub.go.
 //
 // Everything here is safe from any goroutine. Methods block unless they say that
 // a loop may call them. A parameter named on is the loop that the caller is

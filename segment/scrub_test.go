@@ -244,6 +244,15 @@ func TestACrashWhileAFlawIsSetAsideNeitherHidesNorDeletesRecords(t *testing.T) {
 	}
 }
 
+func TestSeveralRemovedSegmentsCostOnlyTheirLog(t *testing.T) {
+	l := createLog(t, simStore(t, simdisk.New()), testName, smallSegments())
+	fill(t, l, 100)
+	check(t, l.dir.checkpoint(true))
+	check(t, errors.Join(l.removeFiles(24), l.removeFiles(48)))
+	check(t, l.Quarantine(scrub(t, l).Offset, "removed"))
+	wantFilled(t, l, 0, 24)
+}
+
 func TestARemovedSegmentIsNoticedAtStartUp(t *testing.T) {
 	for _, base := range []int64{0, 24, 48} {
 		for _, crash := range []bool{false, true} {
