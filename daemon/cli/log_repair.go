@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/sys/unix"
 
 	"ringlog/segment"
 )
@@ -68,9 +67,8 @@ If another replica is sound, use --refetch, which loses nothing.`,
 		if err != nil {
 			return err
 		}
-		var info unix.Stat_t
-		if err := unix.Stat(target.dir, &info); err == nil && os.Geteuid() == 0 && info.Uid != 0 {
-			return fmt.Errorf("run this as the owner of %s (user %d): its broker could not write files that root makes", target.dir, info.Uid)
+		if err := checkMayCreateIn(target.dir, os.Geteuid()); err != nil {
+			return err
 		}
 		if err := target.withStore(func(store *segment.Store, auditor *segment.Auditor) error {
 			return recoverFirst(cmd, store, auditor)

@@ -62,11 +62,14 @@ func restoreCommand() *cobra.Command {
 first log directory. Stop every broker first, and start them all afterwards: each
 partition waits for all its replicas, and the longest log leads. Metadata that is
 in use is never overwritten. If this is interrupted, run it again. A BACKUP of -
-is standard input.`,
+is standard input. Without ZooKeeper, run it as the broker's user.`,
 		Example: `  ringlog metadata restore metadata.json.gz /etc/ringlog/server.properties`,
 	}, 1, func(cmd *cobra.Command, args []string, cfg *config.Broker, logger *slog.Logger) error {
 		if len(args) == 1 && !cmd.Flags().Changed("override") {
 			return usagef("name the broker's settings file too, which says where to restore to")
+		}
+		if err := checkMayCreateStore(cfg); err != nil {
+			return err
 		}
 		source := cmd.InOrStdin()
 		if args[0] != "-" {

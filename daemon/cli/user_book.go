@@ -41,6 +41,9 @@ func withUsers(cmd *cobra.Command, run func(book userBook, args []string) error)
 		if err != nil {
 			return err
 		}
+		if err := checkMayCreateStore(cfg); err != nil {
+			return err
+		}
 		c, err := cluster.Open(cmd.Context(), cfg, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 		if errors.Is(err, store.ErrLocked) {
 			return errors.New("the broker is running, and has no ZooKeeper; leave out --server-config to go through it")
