@@ -39,11 +39,28 @@ type Backup struct {
 func backupRoots() []string { return append(znode.Roots(), znode.OldConsumers) }
 
 // StoredID returns the id of the cluster in ZooKeeper, or "" if there is none. It changes nothing.
-func StoredID(ctx context.Context, zk config.ZooKeeper) (id string, err error) {
+func StoredID(ctx context.Context, zk config.ZooKeeper) (string, error) {
 	s, err := PeekAtZooKeeper(ctx, zk)
 	if err != nil {
 		return "", err
 	}
+	return readIDAndClose(s)
+}
+
+// EmbeddedID is StoredID for a broker without ZooKeeper. One that is running gives store.ErrLocked.
+func EmbeddedID(cfg *config.Broker) (string, error) {
+	file, exists := locate(cfg, embeddedName)
+	if !exists {
+		return "", nil
+	}
+	s, err := store.PeekAtEmbedded(file)
+	if err != nil {
+		return "", err
+	}
+	return readIDAndClose(s)
+}
+
+func readIDAndClose(s store.Store) (id string, err error) {
 	defer func() { err = errors.Join(err, s.Close()) }()
 	node, err := store.Find(s, znode.ClusterID, nil)
 	if node == nil {

@@ -58,7 +58,7 @@ func checks() []check {
 		{"disks", checkDisks},
 		{"listeners", checkListeners},
 		{"certificates", checkCertificates},
-		{"metadata", checkZooKeeper},
+		{"metadata", checkMetadata},
 		{"swap", SwapFindings},
 	}
 }

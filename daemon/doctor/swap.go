@@ -72,10 +72,8 @@ func lacksZooKeeper(dirs []usedDir) []Finding {
 }
 
 func checkKafkasDirs(cfg *config.Broker, dirs []usedDir, clusterID string) (findings []Finding) {
+	findings = checkBrokerID(cfg, dirs)
 	for _, d := range dirs {
-		if id := brokerID(cfg, dirs); d.BrokerID != id {
-			findings = append(findings, failf("Check broker.id and log.dirs.", "log directory %s belongs to broker %d, not %d", d.path, d.BrokerID, id))
-		}
 		if d.ClusterID != "" && d.ClusterID != clusterID {
 			findings = append(findings, failf("Check zookeeper.connect, with its chroot, and log.dirs.",
 				"log directory %s belongs to cluster %s, which is not at %s", d.path, d.ClusterID, cfg.ZooKeeper.Connect))

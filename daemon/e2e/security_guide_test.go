@@ -26,7 +26,7 @@ func openGuide(t *testing.T) guide {
 	page, err := os.ReadFile("../../docs/security.md")
 	check(t, err)
 	dir := t.TempDir()
-	text := strings.NewReplacer("/etc/ringlog/", dir+"/", "/etc/zookeeper/conf/", dir+"/", "sudo -u ringlog ", "").Replace(string(page))
+	text := strings.NewReplacer("/etc/ringlog/", dir+"/", "/etc/zookeeper/conf/", dir+"/", "runuser -u ringlog -- ", "").Replace(string(page))
 	return guide{t, dir, regexp.MustCompile(`node\d\.example\.com`).ReplaceAllString(text, "localhost")}
 }
 

@@ -110,20 +110,43 @@ func TestDoctorFindsFaultsAndChangesNothing(t *testing.T) {
 	check(t, err)
 	dead := fmt.Sprint("127.0.0.1:", deadPort)
 	for want, overrides := range map[string][]string{
-		"fail settings: --override: log.dir.s=a":                       {"log.dir.s=a"},
-		"warn settings: these are unknown":                             {"acme.colour=red"},
-		"fail disks: cannot write to " + b.ConfigPath:                  {"log.dirs=" + b.ConfigPath},
-		"within log.reserved.bytes":                                    {"log.reserved.bytes=9000000000000000000"},
-		"fail listeners: PLAINTEXT://" + taken.Addr().String() + " is": {"listeners=PLAINTEXT://" + taken.Addr().String()},
-		"fail listeners: PLAINTEXT://no..name:1 is advertised":         {"advertised.listeners=PLAINTEXT://no..name:1"},
-		"fail certificates:":                                           {"listeners=SSL://" + b.Addr, "ssl.keystore.location=" + b.ConfigPath},
-		"belongs to broker 0, not 5":                                   {"broker.id=5"},
-		"which ZooKeeper does not hold":                                {"zookeeper.connect=" + newChroot(t)},
-		"fail metadata: " + dead:                                       {"zookeeper.connect=" + dead, "zookeeper.connection.timeout.ms=100"},
+		"fail settings: --override: log.dir.s=a":                         {"log.dir.s=a"},
+		"warn settings: these are unknown":                               {"acme.colour=red"},
+		"fail disks: cannot write to " + b.ConfigPath:                    {"log.dirs=" + b.ConfigPath},
+		"within log.reserved.bytes":                                      {"log.reserved.bytes=9000000000000000000"},
+		"fail listeners: PLAINTEXT://" + taken.Addr().String() + " is":   {"listeners=PLAINTEXT://" + taken.Addr().String()},
+		"fail listeners: PLAINTEXT://no..name:1 is advertised":           {"advertised.listeners=PLAINTEXT://no..name:1"},
+		"fail listeners: http://" + taken.Addr().String() + " is in use": {"http.listener=" + taken.Addr().String()},
+		"which the embedded store does not hold":                         {"zookeeper.connect="},
+		"fail certificates:":                                             {"listeners=SSL://" + b.Addr, "ssl.keystore.location=" + b.ConfigPath},
+		"belongs to broker 0, not 5":                                     {"broker.id=5"},
+		"which ZooKeeper does not hold":                                  {"zookeeper.connect=" + newChroot(t)},
+		"fail metadata: " + dead:                                         {"zookeeper.connect=" + dead, "zookeeper.connection.timeout.ms=100"},
 	} {
 		wantText(t, diagnose(t, b, overrides...), want)
 	}
 	if after := describeTree(t, b.LogDir); after != before {
 		t.Errorf("the log directory was\n%s\nand is\n%s", before, after)
 	}
+}
+
+func TestDoctorReadsALoneBrokersMetadata(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "")
+	b := c.add(rig.Options{})
+	const healthy = "ok metadata: the broker runs alone"
+	wantText(t, diagnose(t, b), healthy)
+	c.start(b)
+	wantText(t, diagnose(t, b), healthy)
+	c.stop(b)
+	before := describeTree(t, b.LogDir)
+	wantText(t, diagnose(t, b), healthy)
+	if after := describeTree(t, b.LogDir); after != before {
+		t.Errorf("the log directory was\n%s\nand is\n%s", before, after)
+	}
+
+	file := saveFile(t, b.LogDir, "ringlog-metadata.db", strings.Repeat("damaged ", 4096))
+	wantText(t, diagnose(t, b), "fail metadata: metadata store "+file)
+	check(t, os.Remove(file))
+	wantText(t, diagnose(t, b), "which the embedded store does not hold")
 }

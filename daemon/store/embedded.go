@@ -46,16 +46,21 @@ type embedded struct {
 
 // OpenEmbedded opens the tree in file, creating both if need be. Every write is
 // on disk when it returns.
-func OpenEmbedded(file string) (Store, error) {
+func OpenEmbedded(file string) (Store, error) { return openEmbedded(file, false) }
+
+// PeekAtEmbedded is OpenEmbedded for a caller that must change nothing.
+func PeekAtEmbedded(file string) (Store, error) { return openEmbedded(file, true) }
+
+func openEmbedded(file string, readOnly bool) (Store, error) {
 	s := &embedded{}
 	err := guarded(func() (err error) {
 		// Any timeout makes bbolt give up on a lock; none makes it wait for ever.
-		if s.db, err = bbolt.Open(file, 0o600, &bbolt.Options{Timeout: time.Nanosecond}); err != nil {
+		if s.db, err = bbolt.Open(file, 0o600, &bbolt.Options{Timeout: time.Nanosecond, ReadOnly: readOnly}); err != nil || readOnly {
 			return err
 		}
 		return s.db.Update(startSession)
 	})
-	if err == nil {
+	if err == nil && !readOnly {
 		err = SyncDir(filepath.Dir(file))
 	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
