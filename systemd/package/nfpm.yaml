@@ -5,6 +5,8 @@ version: ${VERSION}
 version_schema: none
 section: net
 maintainer: Ringlog
+# An .rpm must have this field. The value is SPDX's for a licence that is not stated.
+license: NOASSERTION
 description: |-
   Kafka-compatible broker on io_uring
   One static binary that serves Kafka's clients, alone or in a cluster on
