@@ -34,7 +34,7 @@ func (d *dir) close(loaded bool) (err error) {
 	for _, l := range logs {
 		l.release()
 	}
-	err = errors.Join(err, d.synced.close(), d.cached.close(), d.writer.stage.close())
+	err = errors.Join(err, d.synced.close(), d.cached.close())
 	if loaded && err == nil && !d.store.stayUnclean {
 		err = d.markCleanStop(logs)
 	}

@@ -1,9 +1,8 @@
 package segment
 
 import (
-	"cmp"
+	"math"
 	"os"
-	"sync"
 	"sync/atomic"
 
 	"ringlog/segment/disk"
@@ -13,11 +12,8 @@ import (
 // fill and write back than all the rest of a produce. They cover whole blocks, each
 // written once. What is left over stays in the tail, and the journal secures it.
 const (
-	// creditTicks is how much of its allowance of cached writes a directory can save up.
-	creditTicks = 4
-	// A directory has stageSlots of slotBytes, and one write takes up to maxSlotsPerWrite.
-	// While all are taken, writes go through the page cache.
-	slotBytes, stageSlots, maxSlotsPerWrite = 512 << 10, 64, 8
+	// maxDebtTicks is how long a directory that has fallen quiet can still count as busy.
+	maxDebtTicks = 3
 	// fileReadTicks is how many housekeeping ticks a read from a log's files keeps its
 	// writes in the page cache for, since that reader will soon want them.
 	fileReadTicks = 30
@@ -26,94 +22,63 @@ const (
 // blockBytes keeps direct and cached writes from ever sharing a page.
 var blockBytes = int64(max(disk.BlockBytes, os.Getpagesize()))
 
-// stage is the aligned memory that direct writes are gathered in.
-type stage struct {
-	mu     sync.Mutex
-	memory *disk.Memory
-	free   [][]byte // the slot used last is on top, and likeliest to be in a CPU's cache
-}
-
-func (s *stage) open() (err error) {
-	if s.memory, err = disk.NewMemory(stageSlots * slotBytes); err != nil {
-		return err
-	}
-	for end := len(s.memory.Bytes); end > 0; end -= slotBytes {
-		s.free = append(s.free, s.memory.Bytes[end-slotBytes:end:end])
-	}
-	return nil
-}
-
-func (s *stage) close() error {
-	if s.memory == nil {
-		return nil
-	}
-	return s.memory.Close()
-}
-
-// take appends slots for up to n bytes, and returns how many bytes they hold.
-func (s *stage) take(slots [][]byte, n int64) (_ [][]byte, taken int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for taken < n && len(slots) < maxSlotsPerWrite && len(s.free) > 0 {
-		last, size := len(s.free)-1, min(n-taken, slotBytes)
-		slots, s.free, taken = append(slots, s.free[last][:size]), s.free[:last], taken+size
-	}
-	return slots, taken
-}
-
-func (s *stage) giveBack(slots [][]byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, slot := range slots {
-		s.free = append(s.free, slot[:slotBytes])
-	}
-}
-
-// gather copies bufs into slots, which are as long in all.
-func gather(slots, bufs [][]byte) {
-	var room []byte
-	for _, b := range bufs {
-		for len(b) > 0 {
-			if len(room) == 0 {
-				room, slots = slots[0], slots[1:]
-			}
-			n := copy(room, b)
-			room, b = room[n:], b[n:]
-		}
-	}
-}
-
-// cacheCredit rations a directory's writes through the page cache.
-type cacheCredit struct {
+// writeRate tells whether a directory writes more than it should through the page cache.
+type writeRate struct {
 	perTick int64 // or Unlimited
-	spent   atomic.Int64
+	debt    atomic.Int64
 }
 
-func (c *cacheCredit) tick() { c.spent.Store(max(c.spent.Load()-c.perTick, 0)) }
+func (r *writeRate) count(n int64) { r.debt.Add(n) }
 
-func (c *cacheCredit) remains() bool {
-	return c.perTick == Unlimited || c.spent.Load()/creditTicks < c.perTick
+func (r *writeRate) tick() {
+	limit := min(max(r.perTick, 0), math.MaxInt64/maxDebtTicks)
+	r.debt.Store(max(min(r.debt.Load(), maxDebtTicks*limit)-limit, 0))
 }
 
-// spend reports whether there was credit left.
-func (c *cacheCredit) spend(n int64) bool {
-	if !c.remains() {
-		return false
+func (r *writeRate) exceeded() bool { return r.perTick != Unlimited && r.debt.Load() >= r.perTick }
+
+// plan returns how many of n bytes to write now, and whether to bypass the page cache.
+func (op *write) plan(n int64) (size int64, direct bool) {
+	switch past := op.filePos % blockBytes; {
+	case !op.writer.rate.exceeded() || n < bulkBytes || op.log.fileReadSeen > 0:
+		return n, false
+	case past > 0:
+		return blockBytes - past, false // fills the cached block, so that the next write can be direct
 	}
-	c.spent.Add(n)
-	return true
+	return n - n%blockBytes, true
 }
 
-// plan returns how many of n bytes to write now, and takes slots if they are to go directly.
-func (op *write) plan(n int64) int64 {
-	if op.writer.credit.spend(n) || n < bulkBytes || op.log.fileReadSeen > 0 {
-		return n
+// align turns bufs, which add up to whole blocks, into aligned ones. Blocks that
+// are aligned already stay where they are, as most of a large chunk's do. The rest
+// are copied to seams, which the caller releases.
+func align(aligned, bufs [][]byte) (_ [][]byte, seams *chunk) {
+	pos, copiedBytes := 0, 0
+	for _, b := range bufs {
+		_, blocks, _ := splitBlocks(b, pos)
+		pos, copiedBytes = pos+len(b), copiedBytes+len(b)-len(blocks)
 	}
-	if past := op.filePos % blockBytes; past > 0 {
-		return blockBytes - past // fills the cached block, so that the next write can be direct
+	seams, pos = newChunk(max(copiedBytes, minAlignedBytes), 0), 0
+	seam := seams.buf
+	for _, b := range bufs {
+		before, blocks, after := splitBlocks(b, pos)
+		if seam = append(seam, before...); len(blocks) > 0 {
+			aligned = append(aligned, seam, blocks)
+			seam = append(seam[len(seam):], after...)
+		}
+		pos += len(b)
 	}
-	n -= n % blockBytes
-	var taken int64
-	op.slots, taken = op.writer.stage.take(op.slots, n)
-	return cmp.Or(taken, n)
+	return append(aligned, seam), seams
+}
+
+// splitBlocks finds the whole, aligned blocks in b, which belongs at pos.
+func splitBlocks(b []byte, pos int) (before, blocks, after []byte) {
+	const mask = disk.BlockBytes - 1
+	from := -pos & mask
+	if from >= len(b) || !disk.IsAligned(b[from:]) {
+		return b, nil, nil
+	}
+	if to := from + (len(b)-from)&^mask; to > from {
+		return b[:from], b[from:to], b[to:]
+	}
+	return b, nil, nil
 }

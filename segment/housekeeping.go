@@ -55,7 +55,7 @@ func every(n, tick int) bool { return tick > 0 && tick%n == 0 }
 func (d *dir) tendTails(tick int) error {
 	if tick > 0 {
 		d.measureRoom()
-		d.writer.credit.tick()
+		d.writer.rate.tick()
 		now := time.Now().UnixMilli()
 		for _, l := range d.allLogs() {
 			l.age(now, every(flushEveryTicks, tick))

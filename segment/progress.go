@@ -107,7 +107,7 @@ func (l *Log) board(on *ring.Loop, ln *lane) (r ride, wait bool) {
 }
 
 func (l *Log) isBulk(pending int64) bool {
-	return pending >= bulkBytes || pending >= cachedBulkBytes && !l.config.Sync && l.dir.writer.credit.remains()
+	return pending >= bulkBytes || pending >= cachedBulkBytes && !l.config.Sync && !l.dir.writer.rate.exceeded()
 }
 
 func (l *Log) journalUpTo(to int64, ln *lane) ride {

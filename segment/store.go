@@ -51,7 +51,7 @@ func Open(opts Options) (*Store, error) {
 			checkpointSoon: make(signal, 1), writeSoon: make(signal, 1), tidySoon: make(signal, 1),
 		}
 		d.synced, d.cached, d.writer.dir = newLane(d, true, d.checkpointSoon), newLane(d, false, d.writeSoon), d
-		d.writer.credit.perTick = opts.CachedBytesPerSecond
+		d.writer.rate.perTick = opts.CachedBytesPerSecond
 		s.dirs = append(s.dirs, d)
 	}
 	if err := s.eachDir((*dir).open); err != nil {
@@ -96,12 +96,8 @@ func (d *dir) open() (err error) {
 	} else if err != nil {
 		return err
 	}
-	id, err := readIdentity(d.fs, d.join(identityFile))
-	if err != nil {
-		return err
-	}
-	d.identity = id
-	return d.writer.stage.open()
+	d.identity, err = readIdentity(d.fs, d.join(identityFile))
+	return err
 }
 
 // Identity returns the broker and cluster that the directories belong to, or -1

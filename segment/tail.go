@@ -9,12 +9,16 @@ import (
 	"sync/atomic"
 
 	"ringlog/protocol/batch"
+	"ringlog/segment/disk"
 )
 
 const (
 	minChunkBytes = 512
 	// maxChunkBytes is exceeded only to hold one larger batch.
 	maxChunkBytes = 256 << 10
+	// From minAlignedBytes on, a chunk is aligned in memory as it will be in its file,
+	// so that a direct write need not copy it.
+	minAlignedBytes = 32 << 10
 )
 
 // tail holds a log's newest batches in memory. A place in it is a stream
@@ -27,9 +31,10 @@ type tail struct {
 // chunk holds consecutive whole batches of one segment. Its bytes never change,
 // so replies and writes can borrow them.
 type chunk struct {
-	buf   []byte
-	marks []mark // one for each batch
-	refs  atomic.Int32
+	buf    []byte // in memory
+	memory []byte
+	marks  []mark // one for each batch
+	refs   atomic.Int32
 
 	segment    *segment
 	filePos    int64
@@ -54,12 +59,23 @@ func sizeClass(bytes int) (class, size int) {
 	return 4*shift + quarters - 5, quarters << shift
 }
 
-func newChunk(bytes int) *chunk {
-	class, size := sizeClass(max(bytes, minChunkBytes))
-	c, ok := chunkPools[class].Get().(*chunk)
-	if !ok {
-		c = &chunk{buf: make([]byte, 0, size)}
+// newChunk returns room for bytes that belong at filePos.
+func newChunk(bytes int, filePos int64) *chunk {
+	lead := 0
+	if bytes >= minAlignedBytes {
+		lead = int(filePos % disk.BlockBytes)
 	}
+	class, size := sizeClass(max(lead+bytes, minChunkBytes))
+	c, ok := chunkPools[class].Get().(*chunk)
+	switch {
+	case ok:
+	case size >= minAlignedBytes:
+		c = &chunk{memory: disk.NewBlocks(size)}
+		disk.PreferHugePages(c.memory)
+	default:
+		c = &chunk{memory: make([]byte, size)}
+	}
+	c.buf, c.filePos = c.memory[lead:lead], filePos
 	return c.hold()
 }
 
@@ -71,8 +87,8 @@ func (c *chunk) hold() *chunk {
 // Release implements zerocopy.Releaser.
 func (c *chunk) Release() {
 	if c.refs.Add(-1) == 0 {
-		c.buf, c.marks, c.segment = c.buf[:0], c.marks[:0], nil
-		class, _ := sizeClass(cap(c.buf))
+		c.marks, c.segment = c.marks[:0], nil
+		class, _ := sizeClass(len(c.memory))
 		chunkPools[class].Put(c)
 	}
 }
@@ -86,10 +102,10 @@ func (t *tail) add(b batch.Batch, s *segment, fromOffset, nextOffset, written in
 	if c == nil || c.segment != s || len(b) > cap(c.buf)-len(c.buf) {
 		// Chunks grow with the backlog, so a quiet log takes little memory.
 		batches := max(1, min(int(t.end-written)/2, maxChunkBytes)/len(b))
-		c = newChunk(batches * len(b))
-		c.segment, c.filePos, c.streamPos, c.fromOffset = s, s.size, t.end, fromOffset
+		c = newChunk(batches*len(b), s.size)
+		c.segment, c.streamPos, c.fromOffset = s, t.end, fromOffset
 		t.chunks = append(t.chunks, c)
-		used.Add(int64(cap(c.buf)))
+		used.Add(int64(len(c.memory)))
 	}
 	c.buf = append(c.buf, b...)
 	c.marks = append(c.marks, mark{nextOffset, len(c.buf)})
@@ -101,7 +117,7 @@ func (t *tail) add(b batch.Batch, s *segment, fromOffset, nextOffset, written in
 func (t *tail) evict(written, keepBytes int64, used *atomic.Int64) {
 	n := 0
 	for ; n < len(t.chunks) && t.chunks[n].streamEnd() <= min(written, t.end-keepBytes); n++ {
-		used.Add(-int64(cap(t.chunks[n].buf)))
+		used.Add(-int64(len(t.chunks[n].memory)))
 		t.chunks[n].Release()
 	}
 	t.chunks = slices.Delete(t.chunks, 0, n)

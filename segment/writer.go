@@ -22,9 +22,8 @@ const (
 
 // writer moves tails to their segment files, one write for each log at a time.
 type writer struct {
-	dir    *dir
-	stage  stage
-	credit cacheCredit
+	dir  *dir
+	rate writeRate
 
 	mu       sync.Mutex
 	queue    []*Log
@@ -42,7 +41,6 @@ type write struct {
 	file    *handle
 	chunks  []*chunk
 	bufs    [][]byte
-	slots   [][]byte // of a direct write
 	filePos int64
 	size    int64
 	// wholeEnd and nextOffset follow the last batch that the file will hold whole.
@@ -51,6 +49,7 @@ type write struct {
 	sync                 bool
 	syncedFrom           time.Time
 
+	spareBufs         [][]byte
 	startFn           func()
 	wroteFn, finishFn ring.Done
 }
@@ -104,7 +103,9 @@ func (op *write) start() {
 	op.sync = op.securing && (l.config.Sync || l.flushDue())
 	first := l.tail.from(l.written)[0]
 	op.segment, op.filePos = first.segment, first.filePos+l.written-first.streamPos
-	op.size = op.plan(min(to-l.written, op.segment.size-op.filePos))
+	var direct bool
+	op.size, direct = op.plan(min(to-l.written, op.segment.size-op.filePos))
+	op.writer.rate.count(op.size)
 	if to-l.written-op.size < blockBytes {
 		l.leftoverEnd = to
 	}
@@ -117,9 +118,10 @@ func (op *write) start() {
 	l.mu.Unlock()
 
 	kind, mode := logFile, disk.Create
-	if len(op.slots) > 0 {
-		gather(op.slots, op.bufs)
-		op.bufs, kind, mode = append(op.bufs[:0], op.slots...), directLogFile, disk.Direct
+	if direct {
+		aligned, seams := align(op.spareBufs[:0], op.bufs)
+		op.chunks, op.bufs, op.spareBufs = append(op.chunks, seams), aligned, op.bufs
+		kind, mode = directLogFile, disk.Direct
 	}
 	if !mustLink && reserveBytes == 0 {
 		op.file = l.dir.store.files.peek(op.segment, kind)
@@ -188,8 +190,10 @@ func (op *write) finish(_ int, err error) {
 	for _, c := range op.chunks {
 		c.Release()
 	}
-	op.writer.stage.giveBack(op.slots)
-	op.chunks, op.bufs, op.slots, op.file = op.chunks[:0], op.bufs[:0], op.slots[:0], nil
+	clear(op.chunks)
+	clear(op.bufs)
+	clear(op.spareBufs)
+	op.chunks, op.bufs, op.file = op.chunks[:0], op.bufs[:0], nil
 
 	l.mu.Lock()
 	l.writing, l.stalled = false, err != nil

@@ -3,7 +3,6 @@ package disk
 import (
 	"cmp"
 	"io"
-	"unsafe"
 )
 
 // Uncached returns fsys for reading files as the device has them, without adding
@@ -30,8 +29,7 @@ func (f *uncachedFile) ReadAt(p []byte, pos int64) (int, error) {
 	skip := int(pos % BlockBytes)
 	size := (skip + len(p) + BlockBytes - 1) / BlockBytes * BlockBytes
 	if len(f.blocks) < size {
-		loose := make([]byte, size+BlockBytes)
-		f.blocks = loose[-uintptr(unsafe.Pointer(&loose[0]))%BlockBytes:][:size]
+		f.blocks = NewBlocks(size)
 	}
 	got, err := f.File.ReadAt(f.blocks[:size], pos-int64(skip))
 	if n := copy(p, f.blocks[min(skip, got):got]); n < len(p) {
