@@ -168,7 +168,11 @@ func (r route) advise(err error) error {
 		err = io.EOF // without the library's own guess
 		fallthrough
 	case notTLS, errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, errNoAnswer):
-		return fmt.Errorf("%w; is it a Kafka broker's %s listener? --tls and --sasl-user choose the protocol", err, r.protocol())
+		advice := "--tls and --sasl-user choose the protocol"
+		if r.TLS != nil && !notTLS { // a reset can overtake the alert that refuses a certificate
+			advice += ", and it may need a certificate that it trusts (--tls-cert)"
+		}
+		return fmt.Errorf("%w; is it a Kafka broker's %s listener? %s", err, r.protocol(), advice)
 	}
 	return err
 }
