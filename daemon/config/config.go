@@ -152,6 +152,7 @@ type Groups struct {
 	MaxPendingMembers     int
 	MaxSize               int
 	MaxCount              int
+	MaxTotalBytes         int64
 
 	// The Consumer settings govern KIP-848 groups.
 	ConsumerSessionTimeout    time.Duration

@@ -9,6 +9,7 @@ var memoryShares = map[string]int64{
 	"queued.max.request.bytes":       16,
 	"log.tail.bytes":                 16,
 	"log.cleaner.dedupe.buffer.size": 32,
+	"group.max.total.bytes":          8,
 	"max.connections":                32 << 10,
 }
 

@@ -238,6 +238,8 @@ func groupSettings(g *Groups, o *Offsets) []brokerSetting {
 			"Most members that have been given an id and have yet to join with it. Ringlog only."},
 		{"group.max.count", "1000000", restart, number(&g.MaxCount, 1),
 			"Most groups in the cluster, shared equally among the partitions of `__consumer_offsets`. Ringlog only."},
+		{"group.max.total.bytes", "17179869184", restart, long(&g.MaxTotalBytes, 1<<20),
+			"Memory for the members and offsets of this broker's groups; when it is spent, new groups are refused. The default is at most an eighth of the memory. Ringlog only."},
 		{"group.max.size", "10000", restart, number(&g.MaxSize, 1),
 			"Most members of a classic group."},
 		{"group.consumer.session.timeout.ms", "45000", restart, millis(&g.ConsumerSessionTimeout, 1),

@@ -23,6 +23,8 @@ type Options[M Machine] struct {
 	Partitions func() int32
 	// NewMachine returns the empty state of a partition under a leader epoch.
 	NewMachine func(core *Core, partition, epoch int32) M
+	// Unloaded, if set, is the last to see a machine that was started. It must not block.
+	Unloaded func(M)
 	// CommitTimeout is how long a reply waits for its commit. Then the client
 	// gets CoordinatorNotAvailable, though the records may yet commit.
 	CommitTimeout time.Duration

@@ -155,6 +155,23 @@ func TestNeverServesPartOfADamagedLog(t *testing.T) {
 	})
 }
 
+func TestOnlyMachinesThatStartedAreReportedUnloaded(t *testing.T) {
+	withRuntime(t, func(f fixture) {
+		var unloaded []string
+		f.options.Unloaded = func(n *notes) { unloaded = append(unloaded, n.text) }
+		replaced, loading, resigned := logOf("replaced"), logOf("loading"), logOf("resigned")
+		for epoch, log := range []*slowLog{replaced, loading, resigned} {
+			if f.elect(0, int32(epoch), log); log != loading {
+				log.commit()
+			}
+			synctest.Wait()
+		}
+		if f.resign(0, resigned); !slices.Equal(unloaded, []string{"replaced", "resigned"}) {
+			f.t.Errorf("got %q", unloaded)
+		}
+	})
+}
+
 func TestLoadsAndUnloadsGoByEpoch(t *testing.T) {
 	withRuntime(t, func(f fixture) {
 		older, newer := logOf("old"), logOf("new")

@@ -105,6 +105,9 @@ func (s *shard[M]) serve(core *Core, machine M) {
 func (s *shard[M]) unload() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if unloaded := s.runtime.options.Unloaded; unloaded != nil && s.core != nil {
+		unloaded(s.machine)
+	}
 	s.refusal = kerr.NotCoordinator
 	s.alarm.Stop()
 	close(s.unloaded)

@@ -27,6 +27,26 @@ func wantOutcome(t *testing.T, what string, want error, attempt func() error) {
 	}
 }
 
+func TestGroupsBeyondTheirMemoryAreRefused(t *testing.T) {
+	t.Parallel()
+	c := startSingle(t, settings{"group.max.total.bytes": "1048576", "offsets.topic.num.partitions": "2", "offset.metadata.max.bytes": "30000"})
+	c.createTopic("orders", 40, 1, nil)
+	commit := func(group string, partitions int32, want error) {
+		t.Helper()
+		var offsets kadm.Offsets
+		for p := range partitions {
+			offsets.Add(kadm.Offset{Topic: "orders", Partition: p, Metadata: strings.Repeat("x", 30_000)})
+		}
+		wantOutcome(t, "a commit for "+group, want, func() error { return c.admin.CommitAllOffsets(patiently(t), group, offsets) })
+	}
+	commit("a", 20, nil)
+	commit("b", 20, nil) // in the other partition
+	commit("c", 1, kerr.PolicyViolation)
+	commit("a", 30, nil)
+	commit("a", 40, kerr.PolicyViolation)
+	wantText(t, c.brokers[0].Output(), "group.max.total.bytes")
+}
+
 func TestGroupsBeyondTheLimitAreRefused(t *testing.T) {
 	t.Parallel()
 	c := startSingle(t, settings{"group.max.count": "3", "offsets.topic.num.partitions": "1"})

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -33,6 +34,7 @@ type classicGroup struct {
 	generation   int32
 	leader       string
 	writtenAtMs  int64
+	namesCharged int
 }
 
 type classicMember struct {
@@ -41,6 +43,7 @@ type classicMember struct {
 	assignment     []byte
 	newcomer       bool // has been in no generation yet
 	owesSync       bool
+	charged        int // bytes of memory
 	parkedJoin     func(*kmsg.JoinGroupResponse)
 	parkedSync     func(*kmsg.SyncGroupResponse)
 	session        coordinator.Timer // stopped while a request is parked
@@ -66,6 +69,7 @@ func (g *classicGroup) update(m *classicMember, profile classicProfile) {
 	g.count(m.protocols, -1)
 	g.count(profile.protocols, 1)
 	m.classicProfile = profile
+	g.weigh(m)
 }
 
 // remove answers the member's parked request with why.
@@ -73,6 +77,7 @@ func (g *classicGroup) remove(m *classicMember, why *kerr.Error) {
 	g.refuseParked(m, why)
 	g.shard.core.Stop(&m.session)
 	g.unindex(m.id, m.instanceID, m.protocols)
+	g.recharge(&m.charged, 0)
 	delete(g.members, m.id)
 }
 
@@ -122,9 +127,9 @@ func (g *classicGroup) checkJoin(j *joining) error {
 	case len(g.members) > 0 && j.protocolType != g.protocolType:
 		return kerr.InconsistentGroupProtocol
 	case m == nil:
-		return g.checkProtocols(j.protocols, nil)
+		return cmp.Or(g.checkProtocols(j.protocols, nil), g.shard.afford(g.group, j.weight()+len(j.protocolType)))
 	}
-	return g.checkProtocols(j.protocols, m.protocols)
+	return cmp.Or(g.checkProtocols(j.protocols, m.protocols), g.shard.afford(g.group, j.weight()-m.weight(m.id, m.instanceID)))
 }
 
 func (g *classicGroup) join(j *joining) error {
@@ -147,6 +152,8 @@ func (g *classicGroup) join(j *joining) error {
 		m = g.add(j.MemberID, j.InstanceID, j.classicProfile)
 		m.newcomer = true
 	}
+	g.weigh(m)
+	g.weighNames()
 	g.beginRound()
 	g.refuseParked(m, kerr.RebalanceInProgress) // sent on a connection that the client gave up
 	g.park(m, j)
@@ -255,11 +262,17 @@ func (g *classicGroup) assign(leader *classicMember, assignments []kmsg.SyncGrou
 	for _, a := range assignments {
 		byMember[a.MemberID] = a.MemberAssignment
 	}
-	record := g.record()
+	record, growth := g.record(), 0
 	for i := range record.Members {
-		record.Members[i].Assignment = byMember[record.Members[i].MemberID]
+		m := &record.Members[i]
+		growth += len(byMember[m.MemberID]) - len(m.Assignment)
+		m.Assignment = byMember[m.MemberID]
 	}
-	if err := g.write(record); err != nil {
+	err := g.shard.afford(g.group, growth)
+	if err == nil {
+		err = g.write(record)
+	}
+	if err != nil {
 		g.shard.env.Logger.Warn("cannot store a group's assignment", "group", g.id, "error", err)
 		why, _ := errors.AsType[*kerr.Error](err)
 		if why == kerr.MessageTooLarge {

@@ -87,7 +87,9 @@ func (g *classicGroup) apply(record *kmsg.GroupMetadataValue) {
 			g.update(m, profile)
 		}
 		m.assignment = slices.Clone(stored.Assignment)
+		g.weigh(m)
 	}
+	g.weighNames()
 	for id, m := range g.members {
 		if !listed[id] {
 			g.remove(m, kerr.FencedInstanceID)
@@ -113,5 +115,6 @@ func (g *classicGroup) discard() {
 		}
 	}
 	g.shard.core.Stop(&g.timer)
+	g.recharge(&g.namesCharged, 0)
 	g.classic = nil
 }

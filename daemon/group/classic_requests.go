@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +35,8 @@ type joining struct {
 	isNew        bool // the member id is not yet in the group
 	answer       func(*kmsg.JoinGroupResponse)
 }
+
+func (j *joining) weight() int { return j.classicProfile.weight(j.MemberID, j.InstanceID) }
 
 // classicProfile is what a classic member says of itself when it joins.
 type classicProfile struct {
@@ -81,7 +84,7 @@ func (s *Shard) Join(client Client, sight Sight, req *kmsg.JoinGroupRequest, ans
 	} else if !j.isNew {
 		err = kerr.UnknownMemberID
 	} else {
-		err = s.admit(req.Group)
+		err = cmp.Or(s.admit(req.Group), s.afford(s.groups[req.Group], j.weight()+len(j.protocolType)))
 	}
 	if err != nil {
 		return err
@@ -89,7 +92,7 @@ func (s *Shard) Join(client Client, sight Sight, req *kmsg.JoinGroupRequest, ans
 	if j.MemberID == "" {
 		j.MemberID = s.newMemberID(client, j.InstanceID)
 		if j.InstanceID == "" && j.version >= joinNeedsMemberID {
-			s.halfJoined.add(invitation{req.Group, j.MemberID, s.core.Now().Add(j.sessionTimeout)}, s.env.MaxHalfJoined)
+			s.halfJoined.add(invitation{digest(req.Group), j.MemberID, s.core.Now().Add(j.sessionTimeout)}, s.env.MaxHalfJoined)
 			answer(JoinRefusal(j.MemberID, kerr.MemberIDRequired.Code))
 			return nil
 		}

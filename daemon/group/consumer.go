@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -39,6 +40,7 @@ type consumerMember struct {
 	progress
 	reported partitionSet // what it last said that it owns; not stored
 	sight    Sight        // as of its last heartbeat; not stored
+	charged  int          // bytes of memory
 	session  coordinator.Timer
 	deadline coordinator.Timer // to give up partitions; for a classic member, to join or sync
 }
@@ -112,6 +114,24 @@ func (g *consumerGroup) setProfile(m *consumerMember, p profile) {
 	g.unindex(m.id, m.instanceID, m.protocols)
 	m.profile = p
 	g.index(m.id, m.instanceID, m.protocols)
+	g.weigh(m)
+}
+
+func (g *consumerGroup) setTopics(topics []Topic) {
+	g.charge(topicsWeight(topics) - topicsWeight(g.topics))
+	g.topics = topics
+}
+
+func (g *consumerGroup) setReported(m *consumerMember, owned partitionSet) error {
+	if slices.Equal(owned, m.reported) {
+		return nil
+	}
+	if err := g.shard.afford(g.group, owned.weight()-m.reported.weight()); err != nil {
+		return err
+	}
+	m.reported = slices.Clone(owned) // without the room that its duplicates took
+	g.weigh(m)
+	return nil
 }
 
 func (g *consumerGroup) setProgress(m *consumerMember, next progress) {
@@ -124,6 +144,7 @@ func (g *consumerGroup) setProgress(m *consumerMember, next progress) {
 	for _, p := range slices.Concat(m.assigned, m.revoking) {
 		g.owners[p] = m
 	}
+	g.weigh(m)
 }
 
 func (g *consumerGroup) forget(m *consumerMember) {
@@ -131,6 +152,7 @@ func (g *consumerGroup) forget(m *consumerMember) {
 	g.setProgress(m, progress{})
 	g.shard.core.Stop(&m.session)
 	g.shard.core.Stop(&m.deadline)
+	g.recharge(&m.charged, 0)
 	delete(g.members, m.id)
 }
 
@@ -139,6 +161,7 @@ func (g *consumerGroup) discard() {
 	for _, m := range g.members {
 		g.forget(m)
 	}
+	g.setTopics(nil)
 	g.consumer = nil
 }
 
@@ -167,6 +190,13 @@ func (g *consumerGroup) enrol(id string, p *profile, replaced *consumerMember) (
 	before := g.members[id]
 	if before != nil && p.equal(&before.profile) {
 		return before, nil
+	}
+	growth := p.weight(id)
+	if old := cmp.Or(before, replaced); old != nil {
+		growth -= old.weight(old.id)
+	}
+	if err := g.shard.afford(g.group, growth); err != nil {
+		return nil, err
 	}
 	if before == nil && replaced != nil {
 		before = replaced

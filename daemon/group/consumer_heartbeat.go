@@ -156,7 +156,9 @@ func (s *Shard) joinConsumer(client Client, sight Sight, who Identity, req *kmsg
 // beat moves the group and the member on, and tells the member where it stands.
 func (g *consumerGroup) beat(m *consumerMember, sight Sight, r report, req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	if r.hasOwned {
-		m.reported = r.owned
+		if err := g.setReported(m, r.owned); err != nil {
+			return nil, err
+		}
 	}
 	if g.shard.env.HidesTopics && m.topicRegex != "" && m.sight != sight {
 		m.sight, g.sightChanged = sight, true

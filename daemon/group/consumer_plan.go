@@ -33,6 +33,9 @@ func (g *consumerGroup) plan() error {
 	for i, t := range problem.topics {
 		topics[i] = t.Topic
 	}
+	if err := g.shard.afford(g.group, topicsWeight(topics)-topicsWeight(g.topics)); err != nil {
+		return err
+	}
 	epoch := g.epoch
 	if !slices.Equal(topics, g.topics) || g.sightChanged && g.wouldMove(members, problem) {
 		g.stageTopics(topics)

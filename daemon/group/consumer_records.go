@@ -186,7 +186,7 @@ func (g *group) applyConsumer(kind int16, memberID string, record *coordinator.R
 	case kindGroupEpoch:
 		c.epoch, c.changedAt = r.Int32(), time.UnixMilli(record.TimestampMs)
 	case kindGroupTopics:
-		c.topics = readTopics(r)
+		c.setTopics(readTopics(r))
 	case kindTargetEpoch:
 		c.targetEpoch = r.Int32()
 	case kindMemberTarget:
@@ -208,7 +208,7 @@ func (g *consumerGroup) applyTombstone(kind int16, memberID string) {
 	case kind == kindGroupEpoch:
 		g.discard()
 	case kind == kindGroupTopics:
-		g.topics = nil
+		g.setTopics(nil)
 	case kind == kindTargetEpoch:
 		g.targetEpoch = 0
 	case kind == kindMemberTarget:

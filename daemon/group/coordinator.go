@@ -23,7 +23,7 @@ func NewCoordinator(cfg *config.Broker, view func() *metadata.View, classicOnly 
 	groups, offsets := cfg.Groups, cfg.Offsets
 	env := &Environment{
 		Limits: Limits{
-			MaxGroups:         groups.MaxCount,
+			MaxGroups: groups.MaxCount, MaxBytes: groups.MaxTotalBytes,
 			MinSessionTimeout: groups.MinSessionTimeout, MaxSessionTimeout: groups.MaxSessionTimeout,
 			MaxGatherTime: groups.InitialRebalanceDelay, MaxClassicSize: groups.MaxSize, MaxHalfJoined: groups.MaxPendingMembers,
 			ConsumerSessionTimeout: groups.ConsumerSessionTimeout, ConsumerHeartbeatInterval: groups.ConsumerHeartbeatInterval,
@@ -43,6 +43,7 @@ func NewCoordinator(cfg *config.Broker, view func() *metadata.View, classicOnly 
 			return topic.Partitions
 		},
 		NewMachine:    func(core *coordinator.Core, _, _ int32) *Shard { return NewShard(core, env) },
+		Unloaded:      (*Shard).Stop,
 		CommitTimeout: offsets.CommitTimeout,
 		Logger:        logger.With("topic", metadata.OffsetsTopic),
 	})}

@@ -22,4 +22,6 @@
 //
 // Kafka on ZooKeeper skips kinds above 2, and Ringlog skips kinds above 8. A
 // classic round that is under way, and every timer, live only in memory.
+//
+// The shards of a broker share one thing: an atomic count of their memory, in memory.go.
 package group

@@ -2,6 +2,7 @@ package group
 
 import (
 	"container/list"
+	"hash/maphash"
 	"time"
 )
 
@@ -14,9 +15,14 @@ type halfJoined struct {
 }
 
 type invitation struct {
-	groupID, memberID string
-	expires           time.Time
+	group    uint64 // a digest, since an id may have 32 KiB
+	memberID string
+	expires  time.Time
 }
+
+var digestSeed = maphash.MakeSeed()
+
+func digest(groupID string) uint64 { return maphash.String(digestSeed, groupID) }
 
 // add makes room by forgetting the oldest, whose client starts again. Refusing
 // instead would let one client that never comes back lock out all others.
@@ -33,7 +39,7 @@ func (h *halfJoined) add(i invitation, limit int) {
 // take reports whether the id was waiting, and forgets it.
 func (h *halfJoined) take(groupID, memberID string, now time.Time) bool {
 	e := h.byID[memberID]
-	if e == nil || e.Value.(invitation).groupID != groupID {
+	if e == nil || e.Value.(invitation).group != digest(groupID) {
 		return false
 	}
 	return now.Before(h.remove(e).expires)

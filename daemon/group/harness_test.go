@@ -61,7 +61,7 @@ func newWorld(t testing.TB) *world {
 	w := &world{t: t, topics: &topicList{[]Topic{{"t", [16]byte{1}, 4}}}, actors: map[string]*actor{}}
 	w.env = &Environment{
 		Limits: Limits{
-			MaxGroups:         1000,
+			MaxGroups: 1000, MaxBytes: 1 << 30,
 			MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour, MaxGatherTime: 3 * time.Second, MaxClassicSize: 3, MaxHalfJoined: 2,
 			ConsumerSessionTimeout: 10 * time.Second, ConsumerHeartbeatInterval: 5 * time.Second, MaxConsumerSize: 3,
 			Assignors: []string{"uniform", "range"}, MaxOffsetMetadataBytes: 10, OffsetRetention: time.Minute, RetentionCheckInterval: 5 * time.Second,
@@ -98,6 +98,7 @@ func (w *world) play(commands string) string {
 			w.refused(wire.Code(err))
 		}
 		w.Sleep(time.Millisecond)
+		w.audit()
 	}
 	return strings.Join(w.heard, ", ")
 }

@@ -62,7 +62,7 @@ func (g *classicGroup) asGuests() ([]*consumerMember, error) {
 	}
 	topics := g.shard.env.Topics()
 	var guests []*consumerMember
-	taken := map[partition]bool{}
+	taken, growth := map[partition]bool{}, 0
 	for id, m := range inOrder(g.members) {
 		p, owned, err := guestProfile(m.instanceID, &m.classicProfile, topics)
 		assigned, ok := readAssignment(m.assignment, topics)
@@ -75,6 +75,7 @@ func (g *classicGroup) asGuests() ([]*consumerMember, error) {
 		for _, p := range assigned {
 			taken[p] = true
 		}
+		growth += p.weight(id) + assigned.weight() + owned.weight() - m.charged
 		guests = append(guests, &consumerMember{id: id, profile: *p, progress: progress{
 			epoch: g.generation, previousEpoch: g.generation, assigned: assigned, revoking: owned,
 		}})
@@ -89,7 +90,7 @@ func (g *classicGroup) asGuests() ([]*consumerMember, error) {
 			taken[p] = true
 		}
 	}
-	return guests, nil
+	return guests, g.shard.afford(g.group, growth)
 }
 
 // stageDowngrade turns the group classic again, if all its members other than

@@ -30,27 +30,37 @@ func (c *committed) belongsTo(t Topic) bool { return c.topicID == t.ID || c.topi
 // offsetTable holds offsets by topic and partition.
 type offsetTable map[string]map[int32]committed
 
-func (t offsetTable) put(topic []byte, partition int32, c committed) {
+// put returns the bytes of memory that the table has grown by, as do remove and merge.
+func (t offsetTable) put(topic []byte, partition int32, c committed) (growth int) {
 	partitions := t[string(topic)]
 	if partitions == nil {
-		partitions = map[int32]committed{}
+		partitions, growth = map[int32]committed{}, offsetTopicBytes+len(topic)
 		t[string(topic)] = partitions
 	}
+	if old, ok := partitions[partition]; ok {
+		growth -= old.weight()
+	}
 	partitions[partition] = c
+	return growth + c.weight()
 }
 
-func (t offsetTable) remove(topic string, partition int32) {
-	delete(t[topic], partition)
-	if len(t[topic]) == 0 {
-		delete(t, topic)
+func (t offsetTable) remove(topic string, partition int32) (growth int) {
+	old, ok := t[topic][partition]
+	if !ok {
+		return 0
 	}
+	if delete(t[topic], partition); len(t[topic]) == 0 {
+		delete(t, topic)
+		growth -= offsetTopicBytes + len(topic)
+	}
+	return growth - old.weight()
 }
 
 func (g *group) applyOffset(topic []byte, partition int32, r *coordinator.Record) error {
 	if r.Value == nil {
-		g.offsets.remove(string(topic), partition)
+		g.charge(g.offsets.remove(string(topic), partition))
 		for _, table := range g.pending {
-			table.remove(string(topic), partition)
+			g.charge(table.remove(string(topic), partition))
 		}
 		return nil
 	}
@@ -60,9 +70,9 @@ func (g *group) applyOffset(topic []byte, partition int32, r *coordinator.Record
 	}
 	c.position = r.Position
 	if r.ProducerID == coordinator.NoProducer {
-		g.offsets.put(topic, partition, c)
+		g.charge(g.offsets.put(topic, partition, c))
 	} else {
-		g.pendingOf(r.ProducerID).put(topic, partition, c)
+		g.charge(g.pendingOf(r.ProducerID).put(topic, partition, c))
 	}
 	return nil
 }
@@ -130,7 +140,9 @@ func (s *Shard) Commit(c *Commit) error {
 		}
 		return err
 	}
-	s.stageOffsets(c)
+	if err := s.stageOffsets(c, coordinator.NoProducer); err != nil {
+		return err
+	}
 	return commitError(s.core.Write())
 }
 
@@ -162,15 +174,33 @@ func (s *Shard) checkCommitter(c *Commit, transactional bool) error {
 	return kerr.UnknownMemberID
 }
 
-func (s *Shard) stageOffsets(c *Commit) {
+func (s *Shard) affordOffsets(c *Commit, producerID int64) error {
+	g := s.groups[c.Group]
+	if g == nil || !s.memoryIsShort() {
+		return nil // a new group has been admitted
+	}
+	table := g.offsets
+	if producerID != coordinator.NoProducer {
+		table = g.pending[producerID]
+	}
+	return s.afford(g, table.growthBy(c.Offsets))
+}
+
+func (s *Shard) stageOffsets(c *Commit, producerID int64) error {
 	topics := s.env.Topics()
+	for i := range c.Offsets {
+		s.env.checkOffset(&c.Offsets[i], topics)
+	}
+	if err := s.affordOffsets(c, producerID); err != nil {
+		return err
+	}
 	stored := committed{committedAtMs: s.core.Now().UnixMilli(), expiresAtMs: never}
 	if at := stored.committedAtMs + c.RetentionMs; at >= stored.committedAtMs { // neither negative nor overflowing
 		stored.expiresAtMs = at
 	}
 	for i := range c.Offsets {
 		o := &c.Offsets[i]
-		if s.env.checkOffset(o, topics); o.Err != nil {
+		if o.Err != nil {
 			continue
 		}
 		stored.offset, stored.leaderEpoch, stored.metadata, stored.topicID = o.Offset, o.LeaderEpoch, o.Metadata, o.TopicID
@@ -178,6 +208,7 @@ func (s *Shard) stageOffsets(c *Commit) {
 		s.value = stored.appendTo(s.value[:0])
 		s.core.Add(s.key, s.value)
 	}
+	return nil
 }
 
 // checkOffset sets o.Err if o cannot be committed.

@@ -203,6 +203,7 @@ func FuzzApply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key, value []byte) {
 		w := newWorld(t)
 		if w.Machine.Apply(&coordinator.Record{Key: key, Value: value, ProducerID: coordinator.NoProducer}) == nil {
+			w.Machine.Stop() // it was started while empty
 			w.Machine.Start()
 			w.play("list; enter z; join y; sleep 20")
 		}

@@ -17,7 +17,8 @@ import (
 
 // Limits are the broker's settings for groups.
 type Limits struct {
-	MaxGroups int // in the cluster; a new one gets PolicyViolation
+	MaxGroups int   // in the cluster; a new one gets PolicyViolation
+	MaxBytes  int64 // of memory for the broker's groups; see afford
 
 	MinSessionTimeout time.Duration
 	MaxSessionTimeout time.Duration
@@ -60,6 +61,8 @@ type Environment struct {
 	Logger      *slog.Logger
 	// HidesTopics says that members differ in their Sight.
 	HidesTopics bool
+
+	ledger ledger
 }
 
 // Client identifies the sender of a request.
@@ -75,6 +78,7 @@ type Shard struct {
 	groups       map[string]*group
 	transactions map[int64]*transaction // by producer id
 	roll         coordinator.Roll
+	held         holding
 	halfJoined   halfJoined
 	sweep        coordinator.Timer
 	key, value   []byte // scratch space for offset records
@@ -90,6 +94,7 @@ func NewShard(core *coordinator.Core, env *Environment) *Shard {
 
 // Start gives every loaded member a whole session in which to find this broker.
 func (s *Shard) Start() {
+	s.enterLedger()
 	s.core.Set(&s.sweep, s.env.RetentionCheckInterval)
 	for _, g := range inOrder(s.groups) {
 		if g.classic != nil && g.consumer != nil {
@@ -116,6 +121,8 @@ type group struct {
 	classic    *classicGroup
 	consumer   *consumerGroup
 	converting bool
+	bytes      int // of memory
+	usualBytes int // the most that it has taken while memory was not short
 }
 
 // group finds or adds a group. It takes bytes so that finding does not allocate.
@@ -125,6 +132,7 @@ func (s *Shard) group(id []byte) *group {
 		g = &group{id: string(id), shard: s, offsets: offsetTable{}}
 		s.groups[g.id] = g
 		s.roll.Add(g.id)
+		g.charge(groupBytes + len(id))
 	}
 	return g
 }
@@ -133,6 +141,9 @@ func (s *Shard) group(id []byte) *group {
 func (s *Shard) admit(id string) error {
 	if s.groups[id] != nil {
 		return nil
+	}
+	if err := s.afford(nil, groupBytes); err != nil {
+		return err
 	}
 	topic, _ := s.env.Topics().ByName(metadata.OffsetsTopic)
 	return s.roll.Admit(id, s.env.MaxGroups, topic.Partitions, s.core.Now())
@@ -143,6 +154,7 @@ func (g *group) prune() {
 	if !g.converting && g.classic == nil && g.consumer == nil && len(g.offsets) == 0 && len(g.pending) == 0 && g.shard.groups[g.id] == g {
 		delete(g.shard.groups, g.id)
 		g.shard.roll.Remove(g.id)
+		g.charge(-groupBytes - len(g.id))
 	}
 }
 

@@ -89,7 +89,9 @@ func (s *Shard) CommitInTransaction(c *Commit, ticket Ticket) error {
 	} else if err != nil {
 		return err
 	}
-	s.stageOffsets(c)
+	if err := s.stageOffsets(c, ticket.ProducerID); err != nil {
+		return err
+	}
 	return commitError(s.core.WriteInTransaction(ticket.ProducerID, ticket.ProducerEpoch))
 }
 
@@ -104,8 +106,9 @@ func (s *Shard) ApplyMarker(m batch.Marker) {
 	}
 	delete(s.transactions, m.ProducerID)
 	for _, g := range t.groups {
-		if m.Commit {
-			g.offsets.merge(g.pending[m.ProducerID])
+		pending := g.pending[m.ProducerID]
+		if g.charge(-pending.weight()); m.Commit {
+			g.charge(g.offsets.merge(pending))
 		}
 		delete(g.pending, m.ProducerID)
 		g.prune()
@@ -114,12 +117,13 @@ func (s *Shard) ApplyMarker(m batch.Marker) {
 
 // merge takes in the offsets that were written later than the table's own,
 // which are also the ones that compaction keeps.
-func (t offsetTable) merge(other offsetTable) {
+func (t offsetTable) merge(other offsetTable) (growth int) {
 	for topic, partitions := range other {
 		for partition, c := range partitions {
 			if old, ok := t[topic][partition]; !ok || old.position < c.position {
-				t.put([]byte(topic), partition, c)
+				growth += t.put([]byte(topic), partition, c)
 			}
 		}
 	}
+	return growth
 }
