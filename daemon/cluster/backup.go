@@ -62,6 +62,9 @@ func EmbeddedID(cfg *config.Broker) (string, error) {
 
 func readIDAndClose(s store.Store) (id string, err error) {
 	defer func() { err = errors.Join(err, s.Close()) }()
+	if err := refuseUnfinished(s); err != nil {
+		return "", err
+	}
 	node, err := store.Find(s, znode.ClusterID, nil)
 	if node == nil {
 		return "", err

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -48,14 +47,19 @@ func writeTree(s store.Store, nodes []savedNode) error {
 	return cmp.Or(store.MultiEach(s, groups)...)
 }
 
+// UnfinishedError says which command was interrupted while it filled the store.
+type UnfinishedError string
+
+func (e UnfinishedError) Error() string { return string(e) }
+
 func refuseUnfinished(s store.Store) error {
 	switch marker, err := store.Find(s, znode.Import, nil); {
 	case marker == nil:
 		return err
 	case string(marker.Data) == restoreMarker:
-		return errors.New("the metadata is half restored; run 'ringlog metadata restore' again")
+		return UnfinishedError("the metadata is half restored; run 'ringlog metadata restore' again")
 	}
-	return errors.New("this ZooKeeper holds an unfinished copy of a broker's metadata; run 'ringlog zookeeper import' again")
+	return UnfinishedError("this ZooKeeper holds an unfinished copy of a broker's metadata; run 'ringlog zookeeper import' again")
 }
 
 // below reports whether p is a descendant of parent.

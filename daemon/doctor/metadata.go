@@ -21,11 +21,20 @@ func checkMetadata(ctx context.Context, cfg *config.Broker) []Finding {
 	return append(checkZooKeeper(ctx, cfg, dirs), checkBrokerID(cfg, dirs)...)
 }
 
+const finishIt = "Do so before starting any broker."
+
+func unfinished(err error) bool {
+	_, is := errors.AsType[cluster.UnfinishedError](err)
+	return is
+}
+
 func checkEmbedded(cfg *config.Broker, dirs []usedDir) []Finding {
 	const restore = "put back ringlog-metadata.db, or run 'ringlog metadata restore'."
 	id, err := cluster.EmbeddedID(cfg)
 	switch {
 	case errors.Is(err, store.ErrLocked): // the broker that is running has checked
+	case unfinished(err):
+		return one(failf(finishIt, "%v", err))
 	case err != nil:
 		return one(failf("Let the broker's user read it. If it is damaged, move it away, and "+restore, "%v", err))
 	default:
@@ -48,6 +57,9 @@ func checkZooKeeper(ctx context.Context, cfg *config.Broker, dirs []usedDir) (fi
 		asking.Go(func() { ids[i], errs[i] = cluster.StoredID(ctx, alone) })
 	}
 	asking.Wait()
+	if i := slices.IndexFunc(errs, unfinished); i >= 0 {
+		return one(failf(finishIt, "%v", errs[i]))
+	}
 
 	var stored *string
 	for i, server := range servers {

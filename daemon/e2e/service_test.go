@@ -12,7 +12,9 @@ import (
 	"syscall"
 	"testing"
 
+	"ringlog/daemon/cluster/znode"
 	"ringlog/daemon/doctor"
+	"ringlog/daemon/store"
 	"ringlog/perf/rig"
 	"ringlog/systemd/systemdtest"
 )
@@ -128,6 +130,9 @@ func TestDoctorFindsFaultsAndChangesNothing(t *testing.T) {
 	if after := describeTree(t, b.LogDir); after != before {
 		t.Errorf("the log directory was\n%s\nand is\n%s", before, after)
 	}
+
+	check(t, c.znodes().Multi(store.Create(znode.Import, nil)))
+	wantText(t, diagnose(t, b), "fail metadata: this ZooKeeper holds an unfinished copy")
 }
 
 func TestDoctorReadsALoneBrokersMetadata(t *testing.T) {
