@@ -109,6 +109,9 @@ func (p *perfPlan) workloads(flags *pflag.FlagSet, names []string) (workloads []
 			return nil, err
 		}
 		for _, w := range named {
+			if p.maxMiB > 0 {
+				w.PreloadBytes = min(w.PreloadBytes, int64(p.maxMiB)<<20)
+			}
 			if err := reshape(&w, flags); err != nil {
 				return nil, err
 			}

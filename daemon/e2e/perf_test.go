@@ -47,14 +47,15 @@ func TestPerfRunsEachShapeAndReportsIt(t *testing.T) {
 	var saved string
 	for _, args := range [][]string{
 		{"chatty", "lz4", "fanout", "ping", "--partitions", "5"},
-		{"replay", "--partitions", "2", "--preload-mib", "4"},
+		{"replay", "--partitions", "2"},
+		{"replay", "--partitions", "2", "--preload-mib", "1"},
 	} {
 		output := run(t, ringlogCommand(t, append([]string{"perf", "-b", c.bootstrap(), "--timeout", patience.String(), "-d", "50ms", "--max-mib", "2", "--json"}, args...)...))
 		var report perf.Report
 		check(t, json.Unmarshal([]byte(output), &report))
 		for i, r := range report.Results {
 			tails := r.Workload.Readers > 0 && r.Workload.PreloadBytes == 0
-			if r.Workload.Name != args[i] || r.Records == 0 || !r.Verified || (r.EndToEnd != nil) != tails {
+			if r.Workload.Name != args[i] || r.Records == 0 || !r.Verified || (r.EndToEnd != nil) != tails || r.Workload.PreloadBytes > 2<<20 {
 				t.Errorf("%s gave %+v", args[i], r)
 			}
 		}
