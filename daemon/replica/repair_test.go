@@ -18,8 +18,11 @@ import (
 func (n *node) flipBit() {
 	check(n.tb, disk.With(n.disk, "/logs/events-0/00000000000000000000.log", disk.Existing, func(f disk.File) error {
 		size, err := f.Size()
-		_, writeErr := f.WriteAt([]byte{0xff}, size/2)
-		return errors.Join(err, writeErr, f.Sync())
+		middle := make([]byte, 1)
+		_, readErr := f.ReadAt(middle, size/2)
+		middle[0] ^= 1
+		_, writeErr := f.WriteAt(middle, size/2)
+		return errors.Join(err, readErr, writeErr, f.Sync())
 	}))
 }
 
