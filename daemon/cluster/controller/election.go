@@ -99,6 +99,7 @@ func (c *Core) revive(p *partition, next *Partition, policy Policy) {
 		log, reported := p.logs[id]
 		return reported && !log.Intact || slices.Contains(p.Doubted, id)
 	})
+	whole := without(holders, next.Doubted...)
 	sound := keep(without(members, next.Doubted...), func(id int32) bool {
 		return fit(id) && !awaited(id) && (!c.brokers[id].Kafka || slices.Contains(p.ISR, id))
 	})
@@ -111,9 +112,11 @@ func (c *Core) revive(p *partition, next *Partition, policy Policy) {
 		c.crown(next, []int32{c.longest(p, sound)}, sound, policy)
 	case !c.allReported(p):
 		// What is left is to compare logs, and the missing one may be the best.
-	case slices.ContainsFunc(without(holders, next.Doubted...), fit):
+	case slices.ContainsFunc(whole, fit):
 		// One that lapsed has kept its log.
 		c.crown(next, []int32{c.longest(p, keep(holders, fit))}, nil, policy)
+	case len(whole) > 0:
+		// It cannot lead now, but a log from a later epoch may lack what it has.
 	case c.canCompare(p, members):
 		if best := c.longest(p, p.Replicas); fit(best) {
 			c.crown(next, []int32{best}, nil, policy)

@@ -313,6 +313,8 @@ func TestStories(t *testing.T) {
 		{"or that one has since cleared itself", "isr 1 2; isr 1; lose 2 50; start 2; wipe 1; start 1; vouch 2; start 2", "leader -1 of [1]"},
 		{"never to a stray log", "isr 1 2; isr 1; start 2; stray 3 90; wipe 1; start 1", "leader 2 of [2]"},
 		{"even if it kept some records", "isr 1 2; isr 1; start 2; stray 3 90; lose 1 50; start 1", "leader 2 of [2]"},
+		{"or the whole copy is shutting down", "isr 1 2; isr 1; stray 3 90; lose 1 50; shutdown 2; start 1", "leader -1 of [1], eligible [2]"},
+		{"which leads when it returns", "isr 1 2; isr 1; stray 3 90; lose 1 50; shutdown 2; start 1; start 2", "leader 2 of [2]"},
 		{"raising the minimum makes no copies", "min 1; isr 1; min 2; wipe 1; start 1", "leader -1 of [1]"},
 		{"nor does restoring it", "isr 1 2; isr 1; start 2; min 1; min 2; wipe 1; start 1&; new-controller", "leader -1 of [1]"},
 		{"nor does starting a move", "move 1; move 1 2 3; wipe 1; start 1", "leader -1 of [1], removed from [2 3]"},
