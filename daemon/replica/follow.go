@@ -136,6 +136,10 @@ func (f *fetcher) store(w *follow, batches []byte) {
 	if len(batches) > 0 && p.followerThrottled() {
 		f.m.followerThrottle.charge(len(batches), f.loop.Now())
 	}
+	if len(batches) == 0 && w.unsettled && p.needsLeaderEnd() {
+		epoch := w.epoch
+		f.mend(w, func() error { return p.askLeaderEnd(f.leader, epoch) })
+	}
 }
 
 // replicate appends the leader's batches, and holds the next fetch back until they
@@ -162,7 +166,7 @@ func (f *fetcher) replicate(w *follow, batches []byte) (moved bool, err error) {
 		return true, err
 	}
 	p.state.LearnCompacted(w.peersCompactedTo)
-	if p.state.Learn(w.at, w.leaderHighWatermark, offsets.End) {
+	if p.state.Learn(w.at, w.leaderHighWatermark) {
 		p.m.chores.Go(p.markRepaired)
 	}
 	if w.leaderStart > offsets.Start {

@@ -116,6 +116,24 @@ func (p *Partition) rejoin(leader, epoch int32, at replication.Position) error {
 	return p.rewrite(epoch, func() error { return p.log.Reset(earliest.Offset, earliest.DeletedProducers) })
 }
 
+func (p *Partition) needsLeaderEnd() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.state.NeedsLeaderEnd()
+}
+
+// askLeaderEnd finds out how far a log has to get to count as repaired.
+func (p *Partition) askLeaderEnd(leader, epoch int32) error {
+	latest, err := p.askOffset(leader, epoch, Latest)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.state.LearnLeaderEnd(epoch, latest.Offset)
+	return nil
+}
+
 func (p *Partition) askOffset(leader, epoch int32, timestamp int64) (Found, error) {
 	ctx, cancel := context.WithTimeout(p.m.ctx, p.m.cluster.BrokerConfig().Replication.SocketTimeout)
 	defer cancel()

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"ringlog/protocol"
 	"ringlog/segment"
 	"ringlog/segment/disk"
 	"ringlog/segment/disk/simdisk"
@@ -74,6 +76,29 @@ func TestLogThatLostRecordsRefusesToLeadUntilRepaired(t *testing.T) {
 			hurt.reader().want("a b c", at(0, 0))
 		})
 	}
+}
+
+// Below the minimum, the leader's high watermark says nothing of what its predecessor committed.
+func TestAThrottledRepairIsNotTakenForFinished(t *testing.T) {
+	s := newStage(t, 2, values{"replica.fetch.max.bytes": "1", "replica.fetch.wait.max.ms": "5", "leader.replication.throttled.rate": "1"})
+	s.configure(nil, values{"min.insync.replicas": "2", "leader.replication.throttled.replicas": "*"})
+	leader, wiped := s.nodes[0], s.nodes[1]
+	s.elect(0, 0)
+	leader.produce(AcksLeader, "a", "b", "c")
+	s.elect(1, 0)
+	wiped.replaced = true
+	check(t, wiped.tell(s.state(0, 1, 0)))
+	wiped.awaitLog("a")
+
+	var fetches atomic.Int32
+	count := func(*protocol.FetchRequest) { fetches.Add(1) }
+	leader.onRequest.Store(&count)
+	eventually(t, "it has had empty answers", func() bool { return fetches.Load() >= 5 })
+	if _, end, intact := wiped.LogEnd(topicName, 0); intact && end < 3 {
+		t.Fatalf("the log counts as intact with %d of 3 records", end)
+	}
+	s.configure(nil, nil)
+	eventually(t, "the log is repaired", func() bool { return wiped.partition(0).log.Damage() == "" })
 }
 
 func TestLeaderThatServesDamageStepsDownOnlyIfAnotherIsInSync(t *testing.T) {

@@ -15,16 +15,27 @@ func (s *State) Follows(epoch int32) bool {
 
 // Learn takes in a leader's answer to a fetch from at, which showed no
 // divergence. It reports whether that has made the log Intact.
-func (s *State) Learn(at Position, leaderHighWatermark, logEnd int64) (repaired bool) {
+func (s *State) Learn(at Position, leaderHighWatermark int64) (repaired bool) {
 	s.leaderHighWatermark = leaderHighWatermark
 	s.highWatermark = max(s.highWatermark, min(leaderHighWatermark, s.durable))
 	// A new leader's high watermark may be low, so also look for proof of having passed its epoch's start.
-	current := at.LastEpoch == s.assignment.LeaderEpoch || logEnd == at.End
+	current := at.LastEpoch == s.assignment.LeaderEpoch || s.leaderEnd != None && at.End >= s.leaderEnd
 	if s.integrity != Intact && current && at.End >= leaderHighWatermark {
 		s.integrity = Intact
 		return true
 	}
 	return false
+}
+
+// NeedsLeaderEnd reports whether a follower that got an empty answer should ask where
+// its leader's log ends. The answer may be empty for a throttle or a full response.
+func (s *State) NeedsLeaderEnd() bool { return s.integrity != Intact && s.leaderEnd == None }
+
+// LearnLeaderEnd takes in where the leader's log ended at some time in the given epoch.
+func (s *State) LearnLeaderEnd(epoch int32, end int64) {
+	if s.Follows(epoch) {
+		s.leaderEnd = end
+	}
 }
 
 // TruncationPoint returns where a follower that has diverged must cut its log.

@@ -84,7 +84,9 @@ type State struct {
 	cutting, damageUntold bool
 	// leaderHighWatermark is the last that a follower heard in this epoch.
 	leaderHighWatermark int64
-	peersCompactedTo    int64
+	// leaderEnd is None unless a follower has had to ask for it in this epoch.
+	leaderEnd        int64
+	peersCompactedTo int64
 
 	leadership
 }
@@ -97,6 +99,7 @@ func New(self int32, highWatermark, durable int64, integrity Integrity) State {
 		highWatermark: min(highWatermark, durable),
 		durable:       durable,
 		integrity:     integrity,
+		leaderEnd:     None,
 	}
 }
 
@@ -202,7 +205,7 @@ func (s *State) CheckStop(epoch int32) error {
 // Stop ends the replica's role. It keeps the leader epoch, as a fence.
 func (s *State) Stop() {
 	s.role, s.leadership, s.leaderHighWatermark = Idle, leadership{}, 0
-	s.peersCompactedTo = 0
+	s.leaderEnd, s.peersCompactedTo = None, 0
 }
 
 // Damaged ends the role of a replica whose log has turned out to be damaged. It

@@ -302,14 +302,18 @@ func TestIncompleteLogRefusesToLeadUntilRepaired(t *testing.T) {
 		t.Fatalf("got %v and role %d", err, s.Role())
 	}
 	s.assign(assignment(2, 2, 2))
-	if s.Learn(Position{LastEpoch: None}, 0, 5) {
-		t.Fatal("repaired by a new leader's low high watermark, with records still arriving")
+	s.LearnLeaderEnd(2, 0)
+	s.assign(assignment(3, 3, 3))
+	s.LearnLeaderEnd(2, 0)
+	if s.Learn(Position{LastEpoch: None}, 0) {
+		t.Fatal("repaired by a new leader's low high watermark, or by the end of its predecessor's log")
 	}
+	s.LearnLeaderEnd(3, 5)
 	s.Stored(5, s.now)
-	if !s.Learn(Position{End: 5, LastEpoch: 0}, 5, 5) {
-		t.Fatal("not repaired at the leader's end")
+	if s.Learn(Position{End: 4, LastEpoch: 0}, 0) || !s.Learn(Position{End: 5, LastEpoch: 0}, 0) {
+		t.Fatal("not repaired exactly at the leader's end")
 	}
-	s.assign(assignment(1, 3, 1, 2))
+	s.assign(assignment(1, 4, 1, 2))
 }
 
 func TestDamagedFollowerFollowsOnlyFromOutsideTheISR(t *testing.T) {
@@ -373,7 +377,7 @@ func TestFollowerKeepsCommittedRecordsUnlessAnElectionWasUnclean(t *testing.T) {
 
 func TestFollowersHighWatermarkRisesAsItStores(t *testing.T) {
 	s := newStory(t, 0, 0, 1).assign(assignment(2, 0, 2))
-	s.Learn(Position{LastEpoch: None}, 8, 10)
+	s.Learn(Position{LastEpoch: None}, 8)
 	s.wantHighWatermark(0)
 	s.Stored(10, s.now)
 	s.wantHighWatermark(8)

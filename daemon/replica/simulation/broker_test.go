@@ -227,6 +227,7 @@ type fetched struct {
 	divergence    replication.Divergence
 	records       history
 	highWatermark int64
+	end           int64 // which a real follower asks for separately
 }
 
 // follow fetches, once all that was fetched before is stored.
@@ -261,9 +262,9 @@ func (b *broker) serve(follower int32, brokerEpoch int64, epoch int32, at replic
 	}
 	b.state.Fetched(follower, brokerEpoch, at, b.now())
 	if from := int(at.End); from < b.stored {
-		answer.records = slices.Clone(b.log[from:min(b.stored, from+1+b.random.IntN(12))])
+		answer.records = slices.Clone(b.log[from:min(b.stored, from+b.random.IntN(13))]) // none, if throttled
 	}
-	answer.highWatermark = b.state.HighWatermark()
+	answer.highWatermark, answer.end = b.state.HighWatermark(), int64(len(b.log))
 	return answer
 }
 
@@ -279,8 +280,11 @@ func (b *broker) take(epoch int32, at replication.Position, answer fetched) {
 		b.cut(point)
 	default:
 		b.log = append(b.log, answer.records...)
-		if b.state.Learn(at, answer.highWatermark, int64(len(b.log))) {
+		if b.state.Learn(at, answer.highWatermark) {
 			b.note(b, "is repaired")
+		}
+		if len(answer.records) == 0 && b.state.NeedsLeaderEnd() {
+			b.state.LearnLeaderEnd(epoch, answer.end)
 		}
 	}
 }
