@@ -166,6 +166,7 @@ func (b *Broker) lockDirs(context.Context) (err error) {
 		Dirs: storage.Dirs, FS: disk.OS, Loops: b.loops.Loops, Logger: b.logger,
 		TailBytes: storage.TailBytes, JournalBytes: storage.JournalBytes, ReservedBytes: storage.ReservedBytes,
 		CachedBytesPerSecond: storage.CachedBytesPerSecond, MaxOpenFiles: idleFiles, ProducerExpiryMs: storage.ProducerExpiry.Milliseconds(),
+		MaxProducers: storage.MaxProducers,
 	})
 	if err != nil {
 		return err

@@ -43,6 +43,9 @@ func (l *Log) Append(on *ring.Loop, b batch.Batch, leaderEpoch int32, origin Ori
 		if earlier, err := l.producers.check(b, origin); err != nil || earlier.Duplicate {
 			return earlier, err
 		}
+		if err := l.admitProducer(b, origin); err != nil {
+			return Appended{}, err
+		}
 	}
 	if int64(len(b)) > l.config.SegmentBytes {
 		return Appended{}, fmt.Errorf("a batch of %d bytes exceeds segment.bytes: %w", len(b), kerr.RecordListTooLarge)

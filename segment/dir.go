@@ -47,6 +47,7 @@ type dir struct {
 	writer         writer
 	failure        atomic.Pointer[error]
 	tailBytes      atomic.Int64
+	producerCount  atomic.Int64 // in all its logs, as of about a second ago
 	roomBytes      atomic.Int64 // what appends may still add
 	stalled        atomic.Bool  // some write found no room
 	syncedBytes    atomic.Int64 // synced by logs themselves since the last checkpoint

@@ -60,6 +60,7 @@ func (d *dir) tendTails(tick int) error {
 		for _, l := range d.allLogs() {
 			l.age(now, every(flushEveryTicks, tick))
 		}
+		d.countProducers(every(flushEveryTicks, tick))
 	}
 	stalled := d.stalled.Load()
 	if !stalled && !every(writeEveryTicks, tick) && !d.tailsAreLong() && !d.cached.needsRecycling() {

@@ -33,6 +33,9 @@ type Options struct {
 	MaxOpenFiles int
 	// ProducerExpiryMs is how long an idle producer is remembered.
 	ProducerExpiryMs int64
+	// MaxProducers, unless it is zero, bounds the producers that all logs together
+	// remember. Past it a log refuses those that it does not know.
+	MaxProducers int64
 }
 
 // Unlimited turns off a limit in a Config.

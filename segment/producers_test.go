@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"ringlog/protocol/batch"
+	"ringlog/ring/ringtest"
 	"ringlog/segment/disk"
 	"ringlog/segment/disk/simdisk"
 	"ringlog/zerocopy"
@@ -71,6 +72,41 @@ func TestAllFiveBatchesOutliveRestartsAndRetention(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNewProducersAreRefusedAtTheLimitAndNoneIsForgotten(t *testing.T) {
+	opts := testOptions(simdisk.New(), ringtest.Loops(t, 1), "/a", "/b")
+	opts.MaxProducers = 2
+	s := openStore(t, opts)
+	first, second := createLog(t, s, testName, smallSegments()), createLog(t, s, Name{"other", 0}, smallSegments())
+	from := func(id int64, sequence int32) batch.Batch {
+		return makeBatch(&batch.Producer{ID: id, BaseSequence: sequence}, 1, "v")
+	}
+	// Housekeeping counts too, and its count may be a moment old.
+	awaitFull := func(want bool) {
+		eventually(t, "the count settles", func() bool {
+			first.dir.countProducers(false)
+			second.dir.countProducers(false)
+			return s.fullOfProducers() == want
+		})
+	}
+	commit(t, first, from(1, 0))
+	commit(t, second, from(2, 0))
+	awaitFull(true)
+	if _, err := first.Append(nil, from(3, 0), 0, FromClient); !errors.Is(err, kerr.PolicyViolation) {
+		t.Fatalf("a third producer got %v", err)
+	}
+	if at, err := first.Append(nil, from(1, 0), 0, FromClient); err != nil || !at.Duplicate {
+		t.Fatalf("a retry got %+v, %v", at, err)
+	}
+	commit(t, first, from(1, 1))
+	commit(t, first, makeBatch(nil, 1, "not idempotent"))
+	_, err := first.Append(nil, batch.Marker{ProducerID: 4}.Batch(1), 0, FromCoordinator)
+	check(t, err)
+
+	first.age(math.MaxInt64, true)
+	awaitFull(false)
+	commit(t, first, from(3, 0))
 }
 
 func TestIdleProducersExpireUnlessInATransaction(t *testing.T) {

@@ -94,6 +94,7 @@ type Storage struct {
 	ScrubBytesPerSecond  int64
 	ScrubInterval        time.Duration
 	MaxOpenFiles         int
+	MaxProducers         int64
 	ProducerExpiry       time.Duration
 }
 

@@ -10,6 +10,7 @@ var memoryShares = map[string]int64{
 	"log.tail.bytes":                 16,
 	"log.cleaner.dedupe.buffer.size": 32,
 	"group.max.total.bytes":          8,
+	"producer.id.max.count":          2 << 10,
 	"max.connections":                32 << 10,
 }
 

@@ -145,6 +145,8 @@ func storageSettings(s *Storage) []brokerSetting {
 			"Segment files kept open while idle, up to an eighth of the process's limit. Ringlog only."},
 		{"producer.id.expiration.ms", "86400000", restart, millis(&s.ProducerExpiry, 1),
 			"How long a partition remembers an idle producer's sequence numbers."},
+		{"producer.id.max.count", "100000000", restart, long(&s.MaxProducers, 1),
+			"Most producers that this broker remembers, counting each once for every partition that it wrote to; further ones are refused. The default is at most one for each 2 KiB of memory. Ringlog only."},
 	}
 }
 
