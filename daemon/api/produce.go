@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -45,10 +44,6 @@ var (
 	errEarlyZstd     = fmt.Errorf("zstd needs Produce version %d: %w", firstProduceWithZstd, kerr.UnsupportedCompressionType)
 	errNoTransaction = fmt.Errorf("a transactional batch needs a transactional id: %w", kerr.TransactionalIDAuthorizationFailed)
 )
-
-// validationWorkers bounds the batches that are being inflated off the loops,
-// each to as much as batch.MaxInflatedBytes. More wait their turn.
-var validationWorkers = make(chan struct{}, min(runtime.NumCPU(), 4))
 
 // producer serves one loop's produces.
 type producer struct {
@@ -182,9 +177,9 @@ func (op *production) appendOffLoop(rest []protocol.ProducePartition) {
 	op.slot.Keep(kept)
 	go func() {
 		for i := range rest { // a turn for each, so that a large request starves nobody
-			validationWorkers <- struct{}{}
-			op.appendAll(rest[i:i+1], appender{now: time.Now(), validator: &batch.Validator{MaxInflatedBytes: op.MaxInflatedBytes}})
-			<-validationWorkers
+			validationWorkers.run(op.MaxInflatedBytes, func(v *batch.Validator) {
+				op.appendAll(rest[i:i+1], appender{now: time.Now(), validator: v})
+			})
 		}
 		op.verify(nil, 1)
 	}()

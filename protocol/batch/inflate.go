@@ -34,10 +34,11 @@ var (
 
 // inflater decompresses batches into one reused buffer.
 type inflater struct {
-	buf    []byte
-	source bytes.Reader
-	gzip   *gzip.Reader
-	zstd   *zstd.Decoder
+	buf        []byte
+	keepsLarge bool // even beyond keptBufferBytes
+	source     bytes.Reader
+	gzip       *gzip.Reader
+	zstd       *zstd.Decoder
 }
 
 // records returns b's encoded records, which last until the next call. It gives
@@ -61,7 +62,7 @@ func (f *inflater) records(b Batch, limit int) ([]byte, error) {
 	default:
 		return nil, errCodec
 	}
-	if cap(out) > cap(f.buf) && cap(out) <= keptBufferBytes {
+	if cap(out) > cap(f.buf) && (cap(out) <= keptBufferBytes || f.keepsLarge) {
 		f.buf = out
 	}
 	switch {

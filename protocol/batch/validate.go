@@ -55,6 +55,8 @@ var (
 type Validator struct {
 	// MaxInflatedBytes, unless it is zero, lowers the limit of that name for work without a budget.
 	MaxInflatedBytes int
+	// KeepLargeBuffer reuses a buffer of any size for such work. It suits a Validator that is soon dropped.
+	KeepLargeBuffer bool
 
 	inflater     inflater
 	recompressed []byte
@@ -139,6 +141,7 @@ func checkEnvelope(records []byte, rules *Rules) (Batch, error) {
 // for any recompression to come.
 func (v *Validator) inflate(b Batch, rules *Rules, recompress bool, budget *Budget) ([]byte, error) {
 	if budget == nil {
+		v.inflater.keepsLarge = v.KeepLargeBuffer
 		return v.inflater.records(b, min(cmp.Or(v.MaxInflatedBytes, MaxInflatedBytes), MaxInflatedBytes))
 	}
 	cost := inflateCost[b.Codec()]

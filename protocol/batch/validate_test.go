@@ -186,6 +186,16 @@ func TestInflateStopsAtItsLimit(t *testing.T) {
 	}
 }
 
+func TestALargeBufferIsKeptOnlyOnRequest(t *testing.T) {
+	rules, b := NoRules(), build(Snappy, plain{Value: make([]byte, keptBufferBytes+1)})
+	for _, keep := range []bool{false, true} {
+		v := Validator{KeepLargeBuffer: keep}
+		if _, err := v.Validate(b, &rules, now, nil); err != nil || (cap(v.inflater.buf) > keptBufferBytes) != keep {
+			t.Errorf("asked %v, it kept %d bytes: %v", keep, cap(v.inflater.buf), err)
+		}
+	}
+}
+
 func TestCompressedFramings(t *testing.T) {
 	b := build(None, plain{Value: bytes.Repeat([]byte("0123456789"), 20_000)}, plain{Value: []byte("x")})
 	data := b[HeaderSize:]
