@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"ringlog/zerocopy/stream"
 )
 
 // leastMemory keeps the shares of a tiny cap large enough for an ordinary batch.
@@ -16,6 +18,7 @@ const leastMemory = 128 << 20
 const (
 	overheadDivisor = 4
 	inflatedDivisor = 32
+	tlsBulkDivisor  = 64
 	listDivisor     = 256
 	unsentDivisor   = 4 << 10
 	cursorDivisor   = 4 << 10
@@ -36,10 +39,11 @@ func (b *Broker) fitMemory(context.Context) error {
 		b.logger.Warn("cannot tell whether memory is capped; assuming that it is not", "error", err)
 	}
 	if debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		debug.SetMemoryLimit(b.memory / 3 * 2) // the rest is for sockets and the page cache
+		debug.SetMemoryLimit(b.memory / 2) // the rest is for sockets and the page cache, which share the cap
 	}
 	b.memory = max(b.memory, leastMemory)
 	b.parts.MaxInflatedBytes, b.parts.MaxListBytes = int(b.memory/inflatedDivisor), int(b.memory/listDivisor)
+	stream.LimitBulk(b.memory / tlsBulkDivisor)
 	b.config, err = b.config.WithMemory(b.memory)
 	return err
 }

@@ -37,9 +37,6 @@ func (b *Broker) listen() error {
 			bound.Credentials = current.Load
 		}
 		b.listeners = append(b.listeners, bound)
-		if err := bound.LimitUnsent(b.memory / unsentDivisor); err != nil {
-			return err
-		}
 	}
 	return nil
 }
@@ -61,8 +58,8 @@ func (b *Broker) startServer(ctx context.Context) error {
 	var running *server.Server
 	if err == nil {
 		running, err = server.Start(b.loops.Loops, b.listeners, api.New(&b.parts, b.loops.Loops), server.Options{
-			MaxOverheadBytes: int(b.memory / overheadDivisor),
-			MaxRequestBytes:  network.MaxRequestBytes, MaxBufferedBytes: network.MaxBufferedBytes,
+			MaxOverheadBytes: int(b.memory / overheadDivisor), MaxKernelUnsentBytes: int(b.memory / unsentDivisor),
+			MaxRequestBytes: network.MaxRequestBytes, MaxBufferedBytes: network.MaxBufferedBytes,
 			MaxConnections: network.MaxConnections, MaxConnectionRate: network.MaxConnectionRate,
 			MaxConnectionsPerIP: cmp.Or(network.MaxConnectionsPerIP, -1), MaxConnectionsByIP: byIP,
 			IdleTimeout: network.MaxIdle, LoginTimeout: network.LoginTimeout, Congested: b.logs.Congested, Logger: b.logger,

@@ -6,11 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"flag"
-	"fmt"
 	"net"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -34,6 +29,8 @@ import (
 const (
 	memoryCap        = 512 << 20
 	floodConnections = 10_000
+	// maxFootprintBytes leaves room for the program's text, pages on their way to the disk, and peaks between samples.
+	maxFootprintBytes = memoryCap / 8 * 7
 	// maxFloodBytes bounds what all senders write together.
 	maxFloodBytes = 4 << 30
 )
@@ -51,6 +48,7 @@ func floodUnderCap(t *testing.T, secure bool) {
 	m.addTLSListener(b)
 	m.start(b)
 	awaitOutput(t, b, "memory_mib=512")
+	peak := watchFootprint(t, b)
 	w := m.wireTo(t, "flood", 16, nil)
 	m.createTopic("honest", 1, 1, nil)
 	kinds := floodKinds(m, w)
@@ -95,8 +93,7 @@ func floodUnderCap(t *testing.T, secure bool) {
 	}
 	// One such request came before the flood.
 	m.awaitAtLeast(1.5*float64(len(kinds[0])), "ringlog_topic_bytes_in_total", "topic", w.topic)
-	t.Logf("%d MiB sent, %d rounds of an ordinary client, at least %.0f connections kept, peak resident memory %d MiB",
-		sent.Load()>>20, served, fewest, peakResidentBytes(t, b)>>20)
+	t.Logf("%d MiB sent, %d rounds of an ordinary client, at least %.0f connections kept", sent.Load()>>20, served, fewest)
 
 	hangUp()
 	senders.Wait()
@@ -104,6 +101,9 @@ func floodUnderCap(t *testing.T, secure bool) {
 	m.produce(&kgo.Record{Topic: "honest", Value: make([]byte, 500_000)})
 	if got := len(m.consume("honest")); got != served+1 {
 		t.Errorf("%d of the ordinary client's %d records are there", got, served+1)
+	}
+	if t.Logf("at its peak the broker took %v", peak()); peak().total() > maxFootprintBytes {
+		t.Errorf("that is over %d MiB", maxFootprintBytes>>20)
 	}
 	m.stop(b)
 }
@@ -177,36 +177,4 @@ func (m *monitored) dialNarrow(ctx context.Context, secure bool) (net.Conn, erro
 		return (&tls.Dialer{NetDialer: dialer, Config: m.tlsClient}).DialContext(ctx, "tcp", m.tlsAddr)
 	}
 	return dialer.DialContext(ctx, "tcp", m.brokers[0].Addr)
-}
-
-// capMemory returns a wrapper that runs a command in a new cgroup with the cap. Under
-// cgroup v2 the tree is systemd's, and under v1 the new one lies within the test's own.
-func capMemory(t *testing.T) []string {
-	own, err := os.ReadFile("/proc/self/cgroup")
-	check(t, err)
-	v1 := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(own)
-	if v1 == nil {
-		return []string{"systemd-run", "--scope", "--quiet", "-p", fmt.Sprint("MemoryMax=", memoryCap), "-p", "MemorySwapMax=0"}
-	}
-	dir, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", string(v1[1])), "ringlog-") //nolint:usetesting // a cgroup
-	check(t, err)
-	t.Cleanup(func() {
-		sockets, err := os.ReadFile(filepath.Join(dir, "memory.kmem.tcp.max_usage_in_bytes"))
-		check(t, err)
-		t.Logf("peak socket memory %s bytes", strings.TrimSpace(string(sockets)))
-		eventually(t, "the cgroup to empty", func() error { return os.Remove(dir) })
-	})
-	// Here sockets have a cap of their own.
-	for name, value := range map[string]int{"limit_in_bytes": memoryCap, "kmem.tcp.limit_in_bytes": memoryCap, "swappiness": 0} {
-		check(t, os.WriteFile(filepath.Join(dir, "memory."+name), fmt.Append(nil, value), 0))
-	}
-	return []string{"sh", "-c", `echo $$ > "$0" && exec "$@"`, filepath.Join(dir, "cgroup.procs")}
-}
-
-func peakResidentBytes(t *testing.T, b *rig.Broker) uint64 {
-	process, err := procfs.NewProc(b.PID())
-	check(t, err)
-	status, err := process.NewStatus()
-	check(t, err)
-	return status.VmHWM
 }

@@ -100,7 +100,7 @@ func (a *acceptor) next() {
 			v.shard.loop.Post(func() { v.shard.serve(stream.Plain(fd), v) })
 		}
 	}
-	a.fitWindows()
+	a.fitReceiveQueues()
 	a.socket.Accept(a.accepted)
 }
 

@@ -63,8 +63,6 @@ type account struct {
 	charged                   int
 	moved                     int // bytes received or sent since the last sweep
 	slowSweeps                int // sweeps in a row that found it slow
-	overhead, kernelBytes     int
-	kernelWeighed             bool // since the last sweep
 }
 
 func chargeable(bytes int) int {
@@ -128,7 +126,7 @@ func (c *Conn) chargeRequest(bytes int) {
 func (c *Conn) chargeOutput() {
 	c.outputBytes, _ = c.transport.Memory()
 	if c.recharge(); c.transport.Stalled() {
-		c.weighKernel()
+		c.weighKernel(&c.weighedStall)
 	}
 	if b := &c.shard.server.budget; chargeable(c.outputBytes) > 0 && c.transport.Stalled() &&
 		b.used.Load()-int64(c.charged) > 2*b.limit {
@@ -174,7 +172,6 @@ func (c *Conn) evict() {
 
 // inspect is the sweep's look at one connection.
 func (c *Conn) inspect(budgetShort bool) {
-	c.reweigh()
 	moved := c.moved
 	c.moved = 0
 	if timeout := c.shard.server.options.IdleTimeout; timeout > 0 && c.shard.loop.Now().Sub(c.active) > timeout && (!c.muted() || c.transport.HungUp()) {

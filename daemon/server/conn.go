@@ -81,6 +81,8 @@ type Conn struct {
 	session
 	input
 	account
+	weight
+	queues
 
 	resume         func()
 	receivedShared func([]byte, error)
@@ -241,6 +243,8 @@ func (c *Conn) sent(n int, err error) {
 	}
 	if n > 0 {
 		c.moved += n
+		c.sentBytes += n
+		c.earnSendQueue(n)
 		c.active = c.shard.loop.Now()
 	}
 	if c.outputBytes > 0 || c.transport.Stalled() {
@@ -293,6 +297,7 @@ func (c *Conn) close() {
 	c.cancel()
 	c.transport.Close()
 	delete(c.shard.conns, c)
+	c.shard.overhead.standing -= c.standing()
 	c.visitor.leave()
 	c.outputBytes = 0
 	c.recharge()

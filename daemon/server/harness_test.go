@@ -145,6 +145,9 @@ func (r *rig) Serve(slot *server.Slot, body []byte) error {
 		slot.Finish(slot.Loop())
 	case "reject":
 		slot.Reject(slot.Loop(), errors.New("told to reject"))
+	case "medium":
+		slot.Reply.AddBytes(bigReply[:600_000], nil)
+		slot.Finish(slot.Loop())
 	case "big":
 		slot.Reply.AddBytes(bigReply, nil)
 		slot.Finish(slot.Loop())

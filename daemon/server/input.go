@@ -31,7 +31,6 @@ type input struct {
 	buffer     *zerocopy.Buffer // nil when empty
 	begin, end int
 	receiving  bool
-	widened    bool
 	proven     int // the most bytes served in one go
 }
 
@@ -193,7 +192,10 @@ func (c *Conn) plan(have, need int) (want, earned int) {
 	default:
 		want = max(need, allowanceBytes)
 	}
-	return want, min(want, max(growthFactor*have, 2*c.proven))
+	if earned = max(growthFactor*have, 2*c.proven); earned >= want-want/8 {
+		return want, want // and not two buffers of nearly one size
+	}
+	return want, earned
 }
 
 // makeRoom returns where to receive, or nil to wait for the budget.
@@ -213,10 +215,7 @@ func (c *Conn) makeRoom(need int) []byte {
 
 // replaceBuffer moves the unserved bytes to a buffer of at least this size.
 func (c *Conn) replaceBuffer(size int) {
-	if !c.widened && chargeable(size) > 0 {
-		c.widened = true
-		c.transport.Widen()
-	}
+	c.widenReceiveQueue(size)
 	next, have := zerocopy.TakeBuffer(size), 0
 	if c.buffer != nil {
 		have = copy(next.Bytes, c.buffer.Bytes[c.begin:c.end])

@@ -85,11 +85,6 @@ func (l *Listener) take(bound *net.TCPListener) (err error) {
 	return err
 }
 
-// LimitUnsent bounds what the kernel takes for a connection ahead of its peer's window.
-func (l *Listener) LimitUnsent(bytes int64) error {
-	return unix.SetsockoptInt(l.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, int(min(bytes, math.MaxInt32)))
-}
-
 // Close frees the port, unless Start has taken the listener over.
 func (l *Listener) Close() {
 	if l.fd >= 0 {

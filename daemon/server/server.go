@@ -57,6 +57,9 @@ type Options struct {
 	MaxBufferedBytes int64
 	// MaxOverheadBytes bounds what connections hold outside that budget. Past it some are closed.
 	MaxOverheadBytes int
+	// MaxKernelUnsentBytes bounds what the kernel takes for one connection ahead of
+	// its client's window. Further replies wait.
+	MaxKernelUnsentBytes int
 	// MaxConnections is where new connections are closed at once. So they are at
 	// three quarters of the open-file limit, which leaves files for the logs.
 	MaxConnections int
@@ -101,6 +104,7 @@ func (o Options) withDefaults() Options {
 		o.MaxBufferedBytes = math.MaxInt64 / 4
 	}
 	o.MaxOverheadBytes = cmp.Or(o.MaxOverheadBytes, math.MaxInt)
+	o.MaxKernelUnsentBytes = cmp.Or(o.MaxKernelUnsentBytes, math.MaxInt32)
 	o.MaxConnectionsPerIP = cmp.Or(o.MaxConnectionsPerIP, math.MaxInt)
 	o.MaxConnections = cmp.Or(o.MaxConnections, defaultMaxConnections)
 	o.MaxConnectionRate = cmp.Or(o.MaxConnectionRate, math.MaxInt32)

@@ -53,6 +53,8 @@ func (sh *shard) serve(loose stream.Loose, v *visitor) {
 		sh.sweeper.Reset(sh.server.options.SweepInterval)
 	}
 	sh.conns[c] = struct{}{}
+	sh.overhead.standing += c.standing()
+	c.startQueues()
 	c.beginSession()
 	if sh.server.life.Err() != nil { // its handshake outlasted the start of draining
 		c.windDown()
@@ -61,8 +63,9 @@ func (sh *shard) serve(loose stream.Loose, v *visitor) {
 }
 
 func (sh *shard) sweep() {
-	short := sh.server.budget.short(sh.loop.Now())
+	short, thronged := sh.server.budget.short(sh.loop.Now()), sh.server.thronged()
 	for c := range sh.conns {
+		c.reweigh(thronged)
 		c.inspect(short)
 	}
 	if len(sh.conns) > 0 {
@@ -79,7 +82,7 @@ func (sh *shard) pause(c *Conn, why pauseReason) {
 		sh.paused = append(sh.paused, c)
 	}
 	c.paused = why
-	c.weighKernel()
+	c.weighKernel(&c.weighedPause)
 }
 
 // retry gives each paused connection a turn. Those that got somewhere and

@@ -16,9 +16,13 @@ const (
 	maxBulkBytes = 32 << 20
 )
 
-var bulkBytes atomic.Int64
+// bulkWithheld is the part of maxBulkBytes that the process cannot spare.
+var bulkBytes, bulkWithheld atomic.Int64
 
-func bulkAllowed() bool { return bulkBytes.Load() < maxBulkBytes }
+// LimitBulk lowers the memory that all the process's TLS connections use for large chunks.
+func LimitBulk(bytes int64) { bulkWithheld.Store(max(0, maxBulkBytes-bytes)) }
+
+func bulkAllowed() bool { return bulkBytes.Load()+bulkWithheld.Load() < maxBulkBytes }
 
 func take(atLeast int) *zerocopy.Buffer {
 	b := zerocopy.TakeBuffer(atLeast)
@@ -69,7 +73,11 @@ func (s *secure) Overhead() int {
 
 func (s *secure) Queued() int { return s.socket.Queued() }
 
+func (s *secure) LimitUnsent(bytes int) { s.socket.LimitUnsent(bytes) }
+
 func (s *secure) ResetOnClose() { s.socket.ResetOnClose() }
+
+func (s *secure) FixReceiveBuffer() { s.socket.FixReceiveBuffer() }
 
 func (s *secure) Widen() { s.socket.Widen() }
 

@@ -29,7 +29,9 @@ type Stream interface {
 	// Overhead is the memory that it keeps for receiving.
 	Overhead() int
 	Queued() int
+	LimitUnsent(bytes int)
 	ResetOnClose()
+	FixReceiveBuffer()
 	Widen()
 	Close()
 }
