@@ -11,12 +11,6 @@ const (
 	// allowanceBytes is what a connection may hold outside the budget, for each
 	// of input, a running request and output. Small requests thus never wait.
 	allowanceBytes = ring.SharedBufferBytes
-	// A connection is slow if, from one sweep to the next, it moves less than
-	// one part in slowDivisor of what it holds.
-	slowDivisor = 16
-	// waitingSweeps is the longer patience with one that waits for the budget or
-	// for its request to finish.
-	waitingSweeps = 6
 	// minOverdrafts keeps one slow sender from holding up all the others.
 	minOverdrafts = 2
 	// shortageLasts is how long the budget counts as short after a refusal.
@@ -149,57 +143,4 @@ func (c *Conn) recharge() {
 		c.charged = held
 	}
 	c.weigh()
-}
-
-// detach stops a stalled reader from pinning the store's memory: by giving it a
-// copy if the budget has room for one, and otherwise by closing it.
-func (c *Conn) detach() {
-	if _, borrowed := c.transport.Memory(); !c.shard.server.budget.fits(borrowed) {
-		c.evict()
-		return
-	}
-	c.transport.Detach()
-	c.chargeOutput()
-}
-
-func (c *Conn) evict() {
-	c.shard.note(TooSlow)
-	c.shard.server.warn("closing a slow connection that holds memory which others need",
-		"client", c.Peer, "client_id", c.header.ClientID, "charged_bytes", c.charged, "unsent_bytes", c.transport.Unsent())
-	c.transport.ResetOnClose()
-	c.close()
-}
-
-// inspect is the sweep's look at one connection.
-func (c *Conn) inspect(budgetShort bool) {
-	moved := c.moved
-	c.moved = 0
-	if timeout := c.shard.server.options.IdleTimeout; timeout > 0 && c.shard.loop.Now().Sub(c.active) > timeout && (!c.muted() || c.transport.HungUp()) {
-		c.shard.note(Idle)
-		c.close()
-		return
-	}
-	// With input waiting behind a parked request, no receive would notice.
-	if c.barrier != nil && !c.receiving && !c.produces(c.barrier) && c.transport.HungUp() {
-		c.abandon()
-	}
-	held := c.charged
-	if c.transport.Stalled() {
-		held = max(held, c.transport.Unsent())
-	}
-	if held == 0 || moved >= held/slowDivisor || c.paused == forStore {
-		c.slowSweeps = 0
-		return
-	}
-	// The first such sweep may have come just after the connection began to hold.
-	if c.slowSweeps++; c.slowSweeps < 2 {
-		return
-	}
-	if c.transport.Stalled() {
-		c.detach()
-	}
-	waitsForUs := c.paused == forBudget || c.requestBytes > 0
-	if budgetShort && c.charged > 0 && c.state < closed && (!waitsForUs || c.slowSweeps >= waitingSweeps) {
-		c.evict()
-	}
 }

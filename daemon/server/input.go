@@ -2,7 +2,6 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"ringlog/protocol"
@@ -10,8 +9,6 @@ import (
 )
 
 const (
-	// prefixBytes is enough of a request to judge it: its size and key.
-	prefixBytes = protocol.SizeBytes + 2
 	// Frames below largeFrameBytes are received many at a time, in up to
 	// readAheadBytes. A larger one is received up to its end and the next prefix,
 	// so that next to nothing has to be moved afterwards.
@@ -119,51 +116,6 @@ func (c *Conn) serveFrames(data []byte) (used, need int) {
 		c.proven = max(c.proven, used)
 	}
 	return used, 0
-}
-
-// judge checks the frame that data begins with, and returns its whole size, or
-// zero if too little has arrived to tell.
-func (c *Conn) judge(data []byte) (int, Policy, error) {
-	if len(data) < protocol.SizeBytes {
-		return 0, Policy{}, nil
-	}
-	if c.tokenNext {
-		return judgeToken(data)
-	}
-	size, server := protocol.FrameSize(data), c.shard.server
-	if size < protocol.MinRequestBytes || size > server.options.MaxRequestBytes {
-		return 0, Policy{}, badSize(data, server.options.MaxRequestBytes)
-	}
-	if len(data) < prefixBytes {
-		return 0, Policy{}, nil
-	}
-	key := protocol.RequestKey(data[protocol.SizeBytes:])
-	policy := server.handler.Policy(key)
-	if policy.MaxBytes == 0 {
-		return 0, policy, fmt.Errorf("request %d (%s) is not supported", key, key.Name())
-	}
-	if !c.trusted() {
-		if err := c.judgeStranger(key, size, policy); err != nil {
-			return 0, policy, err
-		}
-	}
-	if size > policy.MaxBytes {
-		return 0, policy, fmt.Errorf("a %s request of %d bytes is over the limit of %d", key.Name(), size, policy.MaxBytes)
-	}
-	return protocol.SizeBytes + size, policy, nil
-}
-
-func badSize(data []byte, limit int) error {
-	size := protocol.FrameSize(data)
-	switch start := string(data[:protocol.SizeBytes]); {
-	case start[:2] == "\x16\x03":
-		return errors.New("the client speaks TLS, but this listener does not")
-	case start == "GET " || start == "POST" || start == "HEAD":
-		return errors.New("the client speaks HTTP, but this listener speaks Kafka's protocol")
-	case size > limit:
-		return fmt.Errorf("a request of %d bytes is over socket.request.max.bytes (%d)", size, limit)
-	}
-	return fmt.Errorf("%w: a request cannot have %d bytes", protocol.ErrMalformed, size)
 }
 
 // receive asks for more of a frame that needs this many bytes in all.

@@ -2,13 +2,8 @@ package server
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"ringlog/protocol"
 	"ringlog/ring"
 )
 
@@ -18,9 +13,6 @@ const (
 	// RawToken is the Version of a SASLAuthenticate slot whose body is a bare
 	// token. Its reply is one too: it has no header.
 	RawToken = -1
-	// maxStrangerBytes is the largest frame before authentication. It fits a
-	// connection's allowance, so strangers never touch the budget.
-	maxStrangerBytes = 8 << 10
 )
 
 // session is what a connection's client has proved, and what it may do now.
@@ -102,26 +94,4 @@ func (c *Conn) onLoop(on *ring.Loop, f func()) {
 // trusted reports whether the client may make any request now.
 func (c *Conn) trusted() bool {
 	return c.authenticated && (c.expires.IsZero() || c.shard.loop.Now().Before(c.expires))
-}
-
-// judgeStranger checks a request from a client that is not trusted.
-func (c *Conn) judgeStranger(key kmsg.Key, size int, policy Policy) error {
-	switch {
-	case !policy.BeforeAuthentication && c.authenticated:
-		return errors.New("its SASL session has expired")
-	case !policy.BeforeAuthentication:
-		return fmt.Errorf("a %s request came before SASL authentication; is the client's security.protocol %s?", key.Name(), c.Protocol)
-	case size > maxStrangerBytes:
-		return fmt.Errorf("a %s request of %d bytes is over the limit of %d before authentication", key.Name(), size, maxStrangerBytes)
-	}
-	return nil
-}
-
-// judgeToken is judge for a RawToken.
-func judgeToken(data []byte) (int, Policy, error) {
-	size := protocol.FrameSize(data)
-	if size < 0 || size > maxStrangerBytes {
-		return 0, Policy{}, fmt.Errorf("a SASL token is over the limit of %d bytes", maxStrangerBytes)
-	}
-	return protocol.SizeBytes + size, Policy{}, nil
 }

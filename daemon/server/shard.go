@@ -62,17 +62,6 @@ func (sh *shard) serve(loose stream.Loose, v *visitor) {
 	c.advance()
 }
 
-func (sh *shard) sweep() {
-	short, thronged := sh.server.budget.short(sh.loop.Now()), sh.server.thronged()
-	for c := range sh.conns {
-		c.reweigh(thronged)
-		c.inspect(short)
-	}
-	if len(sh.conns) > 0 {
-		sh.sweeper.Reset(sh.server.options.SweepInterval)
-	}
-}
-
 // pause has c advanced again shortly, after those that paused before it.
 func (sh *shard) pause(c *Conn, why pauseReason) {
 	if c.paused == notPaused {
