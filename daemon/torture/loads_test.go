@@ -116,10 +116,10 @@ func (s *session) count(err error) {
 	}
 }
 
-// valueBytes is mostly small enough for the journal, and now and then not.
+// valueBytes is mostly small enough for the journal, and now and then large enough for a direct write.
 func (s *session) valueBytes() int {
 	if s.random.IntN(50) == 0 {
-		return 70 << 10
+		return 140 << 10
 	}
 	return s.random.IntN(2000)
 }
