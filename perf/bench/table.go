@@ -120,6 +120,13 @@ func longRound(f figure) (float64, bool) {
 	return f.Long.Value, true
 }
 
+func (l line) longCell() string {
+	if l.ours.Long == nil || l.theirs.Long == nil {
+		return l.pair(longRound)
+	}
+	return fmt.Sprintf("%s, **%s×**", l.pair(longRound), perf.Figure(l.advantage(l.ours.Long.Value, l.theirs.Long.Value)))
+}
+
 func (r *results) markdown() string {
 	lines := r.lines()
 	workloads := [][]string{{"Workload", "Unit", "Ringlog", "Kafka", "Ratio", "Target", "CPU µs per record, Ringlog / Kafka"}}
@@ -134,7 +141,7 @@ func (r *results) markdown() string {
 		case !l.row.workload:
 			others = append(others, l.cells())
 		case long:
-			workloads = append(workloads, append(l.cells(), l.pair(cpuPerRecord), l.pair(longRound)))
+			workloads = append(workloads, append(l.cells(), l.pair(cpuPerRecord), l.longCell()))
 		default:
 			workloads = append(workloads, append(l.cells(), l.pair(cpuPerRecord)))
 		}
