@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	storage "ringlog/segment/disk"
 )
 
 // filesystem is a kind that a disk can be formatted with.
@@ -159,6 +161,17 @@ func (d *disk) writable() bool {
 		return false
 	}
 	return errors.Join(probe.Sync(), probe.Close(), os.Remove(probe.Name())) == nil
+}
+
+// readable reports whether every file can be read from the device. After failed
+// writes, ext4 can go on refusing one although the device works again.
+func (d *disk) readable() bool {
+	return filepath.WalkDir(d.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			_, err = storage.ReadFile(storage.Uncached(storage.OS), path)
+		}
+		return err
+	}) == nil
 }
 
 // full takes all but spareBytes of the free space while during runs.

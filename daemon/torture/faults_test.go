@@ -184,7 +184,7 @@ func (in *injection) failDisk() error {
 		return err
 	}
 	return m.whileDown(in.stopSomehow, func() error {
-		if m.disk.writable() {
+		if m.disk.writable() && m.disk.readable() {
 			return nil
 		}
 		in.note("the filesystem of %v gave up", m.node)

@@ -23,35 +23,36 @@ type plant struct {
 	// Each broker in turn suffers fault.
 	fault *fault
 	lasts time.Duration
-	// want is what the checker must report.
-	want history.Kind
+	// The checker must report one of want.
+	want []history.Kind
 }
 
 var plants = []plant{
 	{
 		"ack-before-sync", "segment/disk/os.go",
 		"flags |= unix.O_DSYNC | unix.O_DIRECT", "if !BUG { flags |= unix.O_DSYNC | unix.O_DIRECT }",
-		blackout, time.Second, history.Lost,
+		blackout, time.Second, []history.Kind{history.Lost},
 	},
 	{
 		"ack-before-replication", "daemon/replica/replication/leader.go",
 		"reached = f.end", "if !BUG { reached = f.end }",
-		isolation, 3 * time.Second, history.Lost,
+		isolation, 3 * time.Second, []history.Kind{history.Lost},
 	},
 	{
 		"no-deduplication", "segment/producers.go",
 		"if origin == FromClient {", "if origin == FromClient && !BUG {",
-		lostReplies, 2 * time.Second, history.Duplicated,
+		lostReplies, 2 * time.Second, []history.Kind{history.Duplicated},
 	},
 	{
 		"no-truncation-by-epoch", "daemon/replica/replication/leader.go",
 		"if d.Epoch < at.LastEpoch || d.End < at.End {", "if !BUG && (d.Epoch < at.LastEpoch || d.End < at.End) {",
-		isolation, 3 * time.Second, history.Diverged,
+		// A follower that ends inside one of the leader's batches cannot go on.
+		isolation, 3 * time.Second, []history.Kind{history.Diverged, history.Unrecovered},
 	},
 	{
 		"aborted-records-served", "segment/aborts.go",
 		"if a.First < to {", "if a.First < to && !BUG {",
-		kill, 0, history.AbortedRead,
+		kill, 0, []history.Kind{history.AbortedRead},
 	},
 }
 
@@ -112,13 +113,13 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			for attempt := 1; attempt <= tries; attempt++ {
 				v := try(t, inTurn(steps...), filepath.Join(dir, p.name))
 				_ = os.RemoveAll(v.evidence) // a leftover temporary directory harms nobody
-				if i := slices.IndexFunc(v.anomalies, func(a history.Anomaly) bool { return a.Kind == p.want }); i >= 0 {
+				if i := slices.IndexFunc(v.anomalies, func(a history.Anomaly) bool { return slices.Contains(p.want, a.Kind) }); i >= 0 {
 					t.Logf("run %d found %d anomalies, such as %v", attempt, len(v.anomalies), v.anomalies[i])
 					return
 				}
 				t.Logf("run %d found %d anomalies of other kinds: %v", attempt, len(v.anomalies), v.anomalies[:min(3, len(v.anomalies))])
 			}
-			t.Fatalf("%d runs found no anomaly of the kind %q", tries, p.want)
+			t.Fatalf("%d runs found no anomaly of the kinds %q", tries, p.want)
 		})
 	}
 }
