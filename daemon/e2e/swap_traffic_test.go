@@ -142,16 +142,25 @@ func commits(transaction int64) bool { return transaction%3 != 1 }
 
 func (tr *traffic) startPayer(id string, partition int32) *payer {
 	p, ctx := &payer{id: id, partition: partition}, tr.t.Context()
-	client := tr.client(append([]kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(longTimeout)}, tr.options...)...)
+	options := append([]kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(longTimeout)}, tr.options...)
+	client := tr.client(options...)
 	tr.paying.Go(func() {
-		for n := int64(0); !tr.stopping.Load() && ctx.Err() == nil && tr.failure.Load() == nil; n++ {
+		// A transaction that had to be given up is done again before stopping, so that none stays open.
+		for again := false; (again || !tr.stopping.Load()) && ctx.Err() == nil && tr.failure.Load() == nil; {
+			n := p.ended.Load()
 			value := strconv.AppendInt(nil, n, 10)
 			records := []*kgo.Record{{Topic: paymentsTopic, Partition: partition, Value: value}}
 			for i := range int32(swapPartitions) {
 				records = append(records, &kgo.Record{Topic: balancesTopic, Partition: i, Key: []byte(id), Value: value})
 			}
 			tr.fail("payer "+id+", beginning", client.BeginTransaction())
-			tr.fail("payer "+id+", writing", client.ProduceSync(ctx, records...).FirstErr())
+			err := client.ProduceSync(ctx, records...).FirstErr()
+			if again = lostItsCoordinator(err); again {
+				client.Close()
+				client = tr.client(options...) // which aborts what the last one began
+				continue
+			}
+			tr.fail("payer "+id+", writing", err)
 			tr.fail("payer "+id+", ending", client.EndTransaction(ctx, kgo.TransactionEndTry(commits(n))))
 			p.ended.Add(1)
 			time.Sleep(pause)
@@ -159,6 +168,10 @@ func (tr *traffic) startPayer(id string, partition int32) *payer {
 	})
 	return p
 }
+
+// lostItsCoordinator recognises an error that franz-go does not export. It gives up a
+// producer if the coordinator leaves the metadata as it adds partitions to a transaction.
+func lostItsCoordinator(err error) bool { return err != nil && err.Error() == "unknown broker" }
 
 // awaitProgress waits until every application has got further.
 func (tr *traffic) awaitProgress() {
