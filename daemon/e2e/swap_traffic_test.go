@@ -142,9 +142,11 @@ func commits(transaction int64) bool { return transaction%3 != 1 }
 
 func (tr *traffic) startPayer(id string, partition int32) *payer {
 	p, ctx := &payer{id: id, partition: partition}, tr.t.Context()
-	options := append([]kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(longTimeout)}, tr.options...)
-	client := tr.client(options...)
+	options := tr.clientOptions(append([]kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(longTimeout)}, tr.options...)...)
+	client, err := kgo.NewClient(options...)
+	check(tr.t, err)
 	tr.paying.Go(func() {
+		defer func() { client.Close() }()
 		// A transaction that had to be given up is done again before stopping, so that none stays open.
 		for again := false; (again || !tr.stopping.Load()) && ctx.Err() == nil && tr.failure.Load() == nil; {
 			n := p.ended.Load()
@@ -157,7 +159,7 @@ func (tr *traffic) startPayer(id string, partition int32) *payer {
 			err := client.ProduceSync(ctx, records...).FirstErr()
 			if again = lostItsCoordinator(err); again {
 				client.Close()
-				client = tr.client(options...) // which aborts what the last one began
+				client, _ = kgo.NewClient(options...) // they were accepted before; it aborts what the last one began
 				continue
 			}
 			tr.fail("payer "+id+", writing", err)
