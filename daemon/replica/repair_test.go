@@ -69,13 +69,19 @@ func TestLogThatLostRecordsRefusesToLeadUntilRepaired(t *testing.T) {
 				t.Fatal("the controller is told that the log is intact")
 			}
 
-			s.elect(3, 1)
-			check(t, hurt.tell(s.state(1, 3, 1)))
-			eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
-			s.elect(4, 0)
-			hurt.reader().want("a b c", at(0, 0))
+			wantRepairedFromBroker1(t, s, hurt)
 		})
 	}
+}
+
+// wantRepairedFromBroker1 has the hurt replica follow from outside the ISR, and then lead with every record.
+func wantRepairedFromBroker1(t *testing.T, s *stage, hurt *node) {
+	t.Helper()
+	s.elect(3, 1)
+	check(t, hurt.tell(s.state(1, 3, 1)))
+	eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
+	s.elect(4, 0)
+	hurt.reader().want("a b c", at(0, 0))
 }
 
 // Below the minimum, the leader's high watermark says nothing of what its predecessor committed.
@@ -156,11 +162,7 @@ func TestScrubbingRepairsALeaderOrAFollowerThatNobodyReads(t *testing.T) {
 		wantError(t, hurt.tell(s.state(isr[0], 1, isr...)), kerr.KafkaStorageError) // which takes it out of the ISR
 		wantError(t, hurt.tell(s.state(0, 2, 0)), kerr.KafkaStorageError)
 
-		s.elect(3, 1)
-		check(t, hurt.tell(s.state(1, 3, 1)))
-		eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
-		s.elect(4, 0)
-		hurt.reader().want("a b c", at(0, 0))
+		wantRepairedFromBroker1(t, s, hurt)
 	}
 }
 
