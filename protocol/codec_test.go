@@ -15,7 +15,7 @@ import (
 	"ringlog/zerocopy"
 )
 
-const compactedToTag = 10017
+const compactedToTag, repairingTag = 10017, 10018
 
 // maker builds a random message twice: as kmsg's structs and as ours.
 type maker struct {
@@ -67,6 +67,14 @@ func (m maker) compactedTo(tags *kmsg.Tags) (offset int64) {
 		tags.Set(compactedToTag, binary.BigEndian.AppendUint64(nil, uint64(offset)))
 	}
 	return offset
+}
+
+func (m maker) repairing(tags *kmsg.Tags) bool {
+	repairing := m.maybe(12)
+	if repairing {
+		tags.Set(repairingTag, nil)
+	}
+	return repairing
 }
 
 func (m maker) produceRequest() (body []byte, ours protocol.ProduceRequest) {
@@ -153,7 +161,7 @@ func (m maker) fetchRequest() (body []byte, ours protocol.FetchRequest) {
 			ours.Partitions = append(ours.Partitions, protocol.FetchPartition{
 				Topic: topic, Partition: p.Partition, FetchOffset: p.FetchOffset, MaxBytes: p.PartitionMaxBytes,
 				CurrentLeaderEpoch: p.CurrentLeaderEpoch, LastFetchedEpoch: p.LastFetchedEpoch,
-				LogStartOffset: p.LogStartOffset, CompactedTo: m.compactedTo(&p.UnknownTags),
+				LogStartOffset: p.LogStartOffset, CompactedTo: m.compactedTo(&p.UnknownTags), Repairing: m.repairing(&p.UnknownTags),
 			})
 			entry.Partitions = append(entry.Partitions, p)
 		}

@@ -10,8 +10,9 @@ const (
 	// firstTaggedReplica is where the replica id moves into a tagged field.
 	firstTaggedReplica = 15
 	replicaStateTag    = 1
-	// compactedToTag is Ringlog's own, far above Kafka's, which skips it.
+	// These tags are Ringlog's own, far above Kafka's, which skips them.
 	compactedToTag = 10017
+	repairingTag   = 10018
 )
 
 // FetchRequest is a reusable Fetch request. Fields that a version lacks decode
@@ -42,6 +43,7 @@ type FetchPartition struct {
 	MaxBytes           int32
 	LogStartOffset     int64
 	CompactedTo        int64 // how far the follower has compacted; 0 if untold
+	Repairing          bool  // the follower does not yet trust its log
 }
 
 // ForgottenPartition is a partition to drop from a fetch session.
@@ -94,11 +96,14 @@ func (p *FetchPartition) read(r *reader, version int16) {
 	p.FetchOffset = r.int64()
 	p.LastFetchedEpoch = r.int32If(version >= 12, -1)
 	p.LogStartOffset = r.int64If(version >= 5, -1)
-	p.MaxBytes, p.CompactedTo = r.int32(), 0
+	p.MaxBytes, p.CompactedTo, p.Repairing = r.int32(), 0, false
 	for range r.tags() {
-		if tag, value := r.tag(); tag == compactedToTag {
+		switch tag, value := r.tag(); tag {
+		case compactedToTag:
 			p.CompactedTo = value.int64()
 			r.endTag(&value)
+		case repairingTag:
+			p.Repairing = true
 		}
 	}
 }
@@ -143,8 +148,12 @@ func (p *FetchPartition) write(w *writer, version int16) {
 	w.int32If(version >= 12, p.LastFetchedEpoch)
 	w.int64If(version >= 5, p.LogStartOffset)
 	w.int32(p.MaxBytes)
-	if w.tags(p.CompactedTo != 0) {
-		w.compactedTag(p.CompactedTo)
+	if !w.tags(p.CompactedTo != 0, p.Repairing) {
+		return
+	}
+	w.compactedTag(p.CompactedTo)
+	if p.Repairing {
+		w.tag(repairingTag, 0)
 	}
 }
 

@@ -128,7 +128,7 @@ func (c *cursor) authorize() error {
 func (c *cursor) lookAsFollower(o *outlook, at replication.Position, now time.Time) {
 	p, terms := c.partition, &c.session.fetch
 	if !c.reported {
-		c.reported, c.inSync = true, p.state.Fetched(terms.replica, terms.replicaEpoch, at, now)
+		c.reported, c.inSync = true, p.state.Fetched(terms.replica, terms.replicaEpoch, at, c.asked.Repairing, now)
 	}
 	o.limit, o.HighWatermark = p.state.Durable(), p.state.HighWatermark()
 	o.compactedTo = c.exchangeCompaction()

@@ -22,8 +22,10 @@ type follow struct {
 	asked  order
 	at     replication.Position
 	member bool
-	// unsettled says that even an empty answer would help: to prove the log intact,
-	// or to let it start where the leader's does.
+	// repairing says that the log has yet to be proved intact.
+	repairing bool
+	// unsettled says that even an empty answer would help: to prove that, or to let
+	// the log start where the leader's does.
 	unsettled           bool
 	leaderStart         int64
 	leaderHighWatermark int64 // None until heard
@@ -56,7 +58,8 @@ func (f *fetcher) admit(w *follow) bool {
 		w.leaderHighWatermark, w.leaderStart, w.copying = replication.None, 0, false
 	}
 	w.asked, w.at = w.order, history{p.log}.position()
-	w.unsettled = p.state.Integrity() != replication.Intact || w.at.Start < w.leaderStart
+	w.repairing = p.state.Integrity() != replication.Intact
+	w.unsettled = w.repairing || w.at.Start < w.leaderStart
 	w.compactedTo, w.copying = p.compactedTo, w.copying || w.at.End == w.at.Start
 	var pause time.Duration
 	switch {
@@ -83,7 +86,7 @@ func (w *follow) request(maxBytes int32) protocol.FetchPartition {
 	return protocol.FetchPartition{
 		Topic: w.key.topic, Partition: w.key.index, CurrentLeaderEpoch: w.epoch,
 		FetchOffset: w.at.End, LastFetchedEpoch: w.at.LastEpoch, LogStartOffset: w.at.Start, MaxBytes: maxBytes,
-		CompactedTo: w.compactedTo,
+		CompactedTo: w.compactedTo, Repairing: w.repairing,
 	}
 }
 
@@ -120,7 +123,7 @@ func (f *fetcher) takeSilence(w *follow) {
 
 func (f *fetcher) store(w *follow, batches []byte) {
 	p := w.partition
-	moved, err := f.replicate(w, batches)
+	news, err := f.replicate(w, batches)
 	if overlap, ok := errors.AsType[*segment.OverlapError](err); ok && w.at.Start == w.at.End {
 		epoch, batches := w.epoch, bytes.Clone(batches)
 		f.mend(w, func() error { return p.restartWith(epoch, overlap.BaseOffset, batches) })
@@ -130,7 +133,7 @@ func (f *fetcher) store(w *follow, batches []byte) {
 		f.retry(w, err)
 		return
 	}
-	if w.failures = 0; moved {
+	if w.failures = 0; news {
 		f.touch(w)
 	}
 	if len(batches) > 0 && p.followerThrottled() {
@@ -143,8 +146,9 @@ func (f *fetcher) store(w *follow, batches []byte) {
 }
 
 // replicate appends the leader's batches, and holds the next fetch back until they
-// are stored. It reports whether either end of the log has moved.
-func (f *fetcher) replicate(w *follow, batches []byte) (moved bool, err error) {
+// are stored. It reports whether there is news for the leader: either end of the
+// log has moved, or it is repaired.
+func (f *fetcher) replicate(w *follow, batches []byte) (news bool, err error) {
 	p := w.partition
 	p.mu.Lock()
 	defer p.unlock(f.loop, f.loop.Now())
@@ -166,7 +170,8 @@ func (f *fetcher) replicate(w *follow, batches []byte) (moved bool, err error) {
 		return true, err
 	}
 	p.state.LearnCompacted(w.peersCompactedTo)
-	if p.state.Learn(w.at, w.leaderHighWatermark) {
+	repaired := p.state.Learn(w.at, w.leaderHighWatermark)
+	if repaired {
 		p.m.chores.Go(p.markRepaired)
 	}
 	if w.leaderStart > offsets.Start {
@@ -174,18 +179,7 @@ func (f *fetcher) replicate(w *follow, batches []byte) (moved bool, err error) {
 		p.log.AdvanceStart(w.leaderStart)
 		offsets = p.log.Offsets()
 	}
-	return offsets.End != w.at.End || offsets.Start != w.at.Start, nil
-}
-
-func (p *Partition) markRepaired() {
-	if p.log.Damage() == "" {
-		return
-	}
-	if err := p.log.MarkRepaired(); err != nil {
-		p.m.logger.Warn("cannot record that a log is repaired", "partition", p.log.Name(), "error", err)
-		return
-	}
-	p.m.logger.Info("repaired a log from its leader", "partition", p.log.Name())
+	return repaired || offsets.End != w.at.End || offsets.Start != w.at.Start, nil
 }
 
 // retry rests a partition after a failure, for longer each time.

@@ -12,8 +12,8 @@ import (
 //  1. It ends its role, and has the controller repeat its word (giveUp).
 //  2. It refuses that word, so the controller takes it out of the ISR and, if it
 //     led, elects another. Meanwhile it sets the damaged records aside.
-//  3. It is told to follow from outside the ISR (runRefusals), and rejoins once it
-//     has copied the rest.
+//  3. It is told to follow from outside the ISR (runRefusals), and copies the rest.
+//  4. It clears the log's mark (markRepaired), and asks to rejoin the ISR.
 
 // refusalInterval is how often replicas that refused their role look for a leader.
 const refusalInterval = time.Second
@@ -70,11 +70,40 @@ func (m *Manager) stepAside(p *Partition, epoch int32, offset int64, damage erro
 	pending := orders{}
 	m.retire(p, nil, pending) // which waits for any other cut of the log to end
 	pending.send()
+	p.rewriting.Lock() // so that an earlier repair cannot clear the new mark
 	p.mu.Lock()
 	p.state.Damaged()
 	p.mu.Unlock()
+	p.rewriting.Unlock()
 	p.quarantining.Add(1)
 	return true
+}
+
+// markRepaired clears the mark of a log that has caught up, unless it has been found
+// damaged again since. It blocks.
+func (p *Partition) markRepaired() {
+	p.rewriting.Lock()
+	defer p.rewriting.Unlock()
+	p.mu.Lock()
+	intact := p.state.Integrity() == replication.Intact
+	p.mu.Unlock()
+	if !intact {
+		return
+	}
+	if err := p.clearMark(); err != nil {
+		p.m.logger.Warn("cannot record that a log is repaired", "partition", p.log.Name(), "error", err)
+	}
+}
+
+func (p *Partition) clearMark() error {
+	if p.log.Damage() == "" {
+		return nil
+	}
+	err := p.log.MarkRepaired()
+	if err == nil {
+		p.m.logger.Info("repaired a log from its leader", "partition", p.log.Name())
+	}
+	return err
 }
 
 // runRefusals gets replicas that refused their role a leader to repair from, and logs

@@ -239,3 +239,20 @@ func TestRefusingReplicaAsksAKafkaControllerToLookAgain(t *testing.T) {
 		eventually(t, "the controller is asked", func() bool { return n.rechecks.Load() > 0 })
 	}
 }
+
+// A follower hears that it has caught up later than its leader sees it.
+func TestARepairedFollowerCanLeadAsSoonAsItIsInSync(t *testing.T) {
+	s := newStage(t, 2, nil)
+	leader, wiped := s.nodes[0], s.nodes[1]
+	s.elect(0, 0)
+	leader.produce(AcksAll, "a", "b", "c")
+	s.elect(1, 0)
+	wiped.replaced = true
+	check(t, wiped.tell(s.state(0, 1, 0)))
+	eventually(t, "it is proposed for the ISR", func() bool { return s.proposals.Load() > 0 })
+	s.elect(2, 1)
+	wiped.reader().want("a b c", at(0, 0))
+	if wiped.logged.has("unclean election") {
+		t.Error("a clean election is reported as unclean")
+	}
+}

@@ -53,6 +53,7 @@ func (p *Partition) assign(a replication.Assignment) (replication.Role, error) {
 	now := time.Now()
 	p.mu.Lock()
 	role, epoch, err := p.state.Role(), p.state.LeaderEpoch(), cmp.Or(p.offline, p.log.Err())
+	repaired := p.state.Integrity() == replication.Intact
 	if err == nil {
 		inSync := len(p.state.ISR())
 		if err = p.state.Assign(a, p.log.Offsets().End, now); p.state.Role() == replication.Leader && inSync > 0 {
@@ -69,6 +70,8 @@ func (p *Partition) assign(a replication.Assignment) (replication.Role, error) {
 
 	switch damage := p.log.Damage(); {
 	case damage == "":
+	case role == replication.Leader && repaired:
+		err = p.clearMark() // elected before markRepaired had its turn
 	case role == replication.Leader:
 		p.m.logger.Warn("leading with a damaged log, after an unclean election", "partition", p.log.Name(), "damage", damage)
 		err = p.log.MarkRepaired()

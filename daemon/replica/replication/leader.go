@@ -136,8 +136,9 @@ func (s *State) CheckFollower(id, requested int32) error {
 }
 
 // Fetched records a follower's position, which has passed CheckFollower and
-// Compare, and reports whether the follower is in sync.
-func (s *State) Fetched(id int32, brokerEpoch int64, at Position, now time.Time) (inSync bool) {
+// Compare, and reports whether the follower is in sync. One that is repairing is
+// not admitted, however far it has got: until it knows that, it would refuse to lead.
+func (s *State) Fetched(id int32, brokerEpoch int64, at Position, repairing bool, now time.Time) (inSync bool) {
 	f := s.follower(id)
 	overtaken := brokerEpoch != None && (brokerEpoch < f.brokerEpoch || brokerEpoch == f.brokerEpoch && at.End < f.end)
 	if overtaken {
@@ -155,7 +156,7 @@ func (s *State) Fetched(id int32, brokerEpoch int64, at Position, now time.Time)
 	if !f.inSync && !s.proposal.open() && !now.Before(s.quietUntil) {
 		f.joining = now.Sub(f.caughtUpAt) < joinGrace
 		// Records before the epoch's start may have been committed by an earlier leader.
-		if f.end >= s.highWatermark && f.end >= s.epochStart {
+		if !repairing && f.end >= s.highWatermark && f.end >= s.epochStart {
 			s.proposeAdmitting(f)
 		}
 	}

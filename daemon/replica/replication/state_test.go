@@ -57,7 +57,9 @@ func (s *story) assign(a Assignment) *story {
 	return s
 }
 
-func (s *story) fetch(id int32, end int64) { s.Fetched(id, int64(100+id), Position{End: end}, s.now) }
+func (s *story) fetch(id int32, end int64) {
+	s.Fetched(id, int64(100+id), Position{End: end}, false, s.now)
+}
 
 func (s *story) wait(d time.Duration) {
 	s.now = s.now.Add(d)

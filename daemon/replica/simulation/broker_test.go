@@ -238,8 +238,9 @@ func (b *broker) follow() {
 	asked := &exchange{b.step + patienceSteps}
 	b.fetch = asked
 	leader, epoch, brokerEpoch, at := b.brokers[b.state.Leader()], b.state.LeaderEpoch(), b.epoch, b.log.position()
+	repairing := b.state.Integrity() != replication.Intact
 	b.send(leader, func() {
-		answer := leader.serve(b.id, brokerEpoch, epoch, at)
+		answer := leader.serve(b.id, brokerEpoch, epoch, at, repairing)
 		b.send(b, func() {
 			if b.fetch == asked {
 				b.fetch = nil
@@ -249,7 +250,7 @@ func (b *broker) follow() {
 	})
 }
 
-func (b *broker) serve(follower int32, brokerEpoch int64, epoch int32, at replication.Position) (answer fetched) {
+func (b *broker) serve(follower int32, brokerEpoch int64, epoch int32, at replication.Position, repairing bool) (answer fetched) {
 	if b.state == nil {
 		return fetched{err: kerr.NotLeaderForPartition}
 	}
@@ -260,7 +261,7 @@ func (b *broker) serve(follower int32, brokerEpoch int64, epoch int32, at replic
 	if answer.err != nil || answer.diverged {
 		return answer
 	}
-	b.state.Fetched(follower, brokerEpoch, at, b.now())
+	b.state.Fetched(follower, brokerEpoch, at, repairing, b.now())
 	if from := int(at.End); from < b.stored {
 		answer.records = slices.Clone(b.log[from:min(b.stored, from+b.random.IntN(13))]) // none, if throttled
 	}
