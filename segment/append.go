@@ -40,11 +40,8 @@ func (l *Log) Append(on *ring.Loop, b batch.Batch, leaderEpoch int32, origin Ori
 		return Appended{}, err
 	}
 	if b.ProducerID() >= 0 {
-		if earlier, err := l.producers.check(b, origin); err != nil || earlier.Duplicate {
+		if earlier, err := l.checkProducer(b, origin); err != nil || earlier.Duplicate {
 			return earlier, err
-		}
-		if err := l.admitProducer(b, origin); err != nil {
-			return Appended{}, err
 		}
 	}
 	if int64(len(b)) > l.config.SegmentBytes {

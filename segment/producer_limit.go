@@ -4,8 +4,6 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-
-	"ringlog/protocol/batch"
 )
 
 // errTooManyProducers is not retriable: a later batch might get in before the retry.
@@ -14,8 +12,8 @@ var errTooManyProducers = fmt.Errorf("the broker remembers as many producers as 
 // admitProducer refuses a client's producer that the log does not know, while the store
 // is full of others. Forgetting one of those early would let its retries be stored twice.
 // What a leader sends, or recovery finds, is always remembered.
-func (l *Log) admitProducer(b batch.Batch, origin Origin) error {
-	if origin != FromClient || l.producers.byID[b.ProducerID()] != nil {
+func (l *Log) admitProducer(origin Origin) error {
+	if origin != FromClient {
 		return nil
 	}
 	if l.dir.store.fullOfProducers() {

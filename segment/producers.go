@@ -59,13 +59,13 @@ func (p *producer) remember(b sentBatch) {
 	p.count++
 }
 
-// check refuses a batch that may not come next, or finds the one that it repeats.
+// checkProducer refuses a batch that may not come next, or finds the one that it repeats.
 // Anything may come from an unknown producer, whose state may have expired.
-func (ps *producers) check(b batch.Batch, origin Origin) (earlier Appended, err error) {
-	p := ps.byID[b.ProducerID()]
+func (l *Log) checkProducer(b batch.Batch, origin Origin) (earlier Appended, err error) {
+	p := l.producers.byID[b.ProducerID()]
 	switch {
 	case p == nil:
-		return earlier, nil
+		return earlier, l.admitProducer(origin)
 	case b.ProducerEpoch() < p.epoch:
 		return earlier, fmt.Errorf("producer %d has moved on from epoch %d to %d: %w",
 			b.ProducerID(), b.ProducerEpoch(), p.epoch, kerr.InvalidProducerEpoch)
