@@ -72,12 +72,8 @@ func lacksZooKeeper(dirs []usedDir) []Finding {
 }
 
 func checkKafkasDirs(cfg *config.Broker, dirs []usedDir, clusterID string) (findings []Finding) {
-	findings = checkBrokerID(cfg, dirs)
+	findings = append(checkBrokerID(cfg, dirs), checkClusterID(dirs, clusterID, "ZooKeeper", "Check zookeeper.connect, with its chroot, and log.dirs.")...)
 	for _, d := range dirs {
-		if d.ClusterID != "" && d.ClusterID != clusterID {
-			findings = append(findings, failf("Check zookeeper.connect, with its chroot, and log.dirs.",
-				"log directory %s belongs to cluster %s, which is not at %s", d.path, d.ClusterID, cfg.ZooKeeper.Connect))
-		}
 		if !d.KafkaRanLast {
 			continue
 		}
