@@ -77,6 +77,7 @@ func TestFailoverAndRejoiningDoNotWaitForSessions(t *testing.T) {
 		victim.Kill()
 		c.awaitOutOfSync(topic, victim)
 		l.awaitProgress(500)
+		awaitOutput(t, c.controller(), fmt.Sprintf(`treating it as dead" broker=%d`, victim.ID))
 		if znodeAt(t, zk, znode.Broker(victim.ID)).Created != before.Created {
 			t.Fatal("the registration was not left alone")
 		}
@@ -111,6 +112,20 @@ func TestFailoverAndRejoiningDoNotWaitForSessions(t *testing.T) {
 	c.start(c.brokers...)
 	l.awaitProgress(200)
 	l.verify()
+}
+
+func TestABrokerThatStopsCleanlyIsNotReportedDead(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 3, nil)
+	for _, b := range c.brokers {
+		c.stop(b)
+		c.start(b)
+	}
+	for _, b := range c.brokers {
+		if strings.Contains(b.Output(), "treating it as dead") {
+			t.Errorf("%s raised a false alarm", b.Name)
+		}
+	}
 }
 
 func TestAFrozenControllerIsReplacedAndHarmlessOnceThawed(t *testing.T) {
