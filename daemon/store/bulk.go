@@ -97,15 +97,19 @@ func Ensure(s Store, nodes map[string][]byte) error {
 }
 
 // Put writes a node whatever its version, creating it and its ancestors if need be.
-func Put(s Store, path string, data []byte) error {
-	err := s.Multi(Set(path, data, AnyVersion))
-	if !errors.Is(err, ErrNoNode) {
-		return err
+// It writes once, since a watcher may act on the node and delete it straight away.
+func Put(s Store, node string, data []byte) error {
+	for {
+		if err := s.Multi(Set(node, data, AnyVersion)); !errors.Is(err, ErrNoNode) {
+			return err
+		}
+		if err := Ensure(s, map[string][]byte{path.Dir(node): nil}); err != nil {
+			return err
+		}
+		if err := s.Multi(Create(node, data)); !errors.Is(err, ErrExists) {
+			return err
+		}
 	}
-	if err := Ensure(s, map[string][]byte{path: data}); err != nil {
-		return err
-	}
-	return s.Multi(Set(path, data, AnyVersion))
 }
 
 // MultiEach applies each group of operations as Multi would, in order, and

@@ -188,6 +188,7 @@ var contract = map[string]func(t *testing.T, s store.Store, reopen func() store.
 	},
 	"bulk helpers span transactions": func(t *testing.T, s store.Store, _ func() store.Store) {
 		check(t, store.Put(s, "/deep/down/leaf", []byte("1")))
+		check(t, s.Multi(store.Check("/deep/down/leaf", 0))) // written once
 		check(t, store.Put(s, "/deep/down/leaf", []byte("2")))
 		var groups [][]store.Op
 		paths := []string{"/deep/down/leaf", "/deep/missing"}
