@@ -140,5 +140,5 @@ func (d *dir) tendRetention(tick int) error {
 			d.tidySoon.raise()
 		}
 	}
-	return errors.Join(append(errs, expire(d.allLogs(), time.Now().UnixMilli()))...)
+	return errors.Join(append(errs, expire(d.allLogs(), time.Now().UnixMilli(), false))...)
 }

@@ -32,34 +32,39 @@ func (l *Log) DeleteBefore(offset int64) error {
 	return l.dir.saveState()
 }
 
-// Expire applies the retention limits as of nowMs. Housekeeping does so every second.
-func (l *Log) Expire(nowMs int64) error { return expire([]*Log{l}, nowMs) }
+// Expire applies the retention limits as of nowMs, waiting for any other maintenance
+// to end. Housekeeping does so every second, but leaves a busy log for the next time.
+func (l *Log) Expire(nowMs int64) error { return expire([]*Log{l}, nowMs, true) }
 
 // expire hides what has expired in all the logs before deleting any of it, so that
 // one write of the state file serves them all.
-func expire(logs []*Log, nowMs int64) error {
+func expire(logs []*Log, nowMs int64, wait bool) error {
 	var errs []error
 	for _, l := range logs {
-		errs = append(errs, l.retaining(func(config *Config) error {
+		errs = append(errs, l.retaining(wait, func(config *Config) error {
 			keepFrom, err := l.retainedFrom(config, nowMs)
 			l.AdvanceStart(keepFrom)
 			return err
 		}))
 	}
 	for _, l := range logs {
-		errs = append(errs, l.retaining(func(*Config) error { return l.deleteHidden() }))
+		errs = append(errs, l.retaining(wait, func(*Config) error { return l.deleteHidden() }))
 	}
 	return errors.Join(errs...)
 }
 
-// retaining runs a step of retention, unless the log is empty or busy.
-func (l *Log) retaining(step func(*Config) error) error {
+// retaining runs a step of retention, unless the log is empty, or busy and not to be waited for.
+func (l *Log) retaining(wait bool, step func(*Config) error) error {
 	l.mu.Lock()
 	config := l.config
 	empty := l.err != nil || len(l.segments) == 1 && l.active().size == 0
 	l.mu.Unlock()
-	// A log that is busy gets its turn next time.
-	if empty || !l.maintenance.TryLock() {
+	switch {
+	case empty:
+		return nil
+	case wait:
+		l.maintenance.Lock()
+	case !l.maintenance.TryLock():
 		return nil
 	}
 	defer l.maintenance.Unlock()

@@ -52,7 +52,7 @@ func TestRetentionStopsAtAnOpenTransaction(t *testing.T) {
 	fill(t, l, 60)
 	config.RetentionBytes = 0
 	check(t, l.Configure(config))
-	eventually(t, "the first segment is gone", func() bool { return l.Expire(0) == nil && l.Offsets().Start > 0 })
+	check(t, l.Expire(0))
 	if start := l.Offsets().Start; start != 24 {
 		t.Errorf("the log starts at %d", start)
 	}
