@@ -47,11 +47,11 @@ interop: interop-packages bin/promtool
 ecosystem: interop-packages
 	go test $(URING) -tags uring,interop,ecosystem -timeout 40m -run '^TestEcosystem' $(ARGS) ./daemon/e2e
 
-# Every fuzzer in turn, for FUZZTIME each.
+# Every fuzzer in turn, for FUZZTIME each. Unbounded, shrinking new inputs takes most of it.
 FUZZTIME ?= 10m
 fuzz:
 	grep -ro --include='*_test.go' '^func Fuzz\w*' . | while IFS=' ' read -r file name; do \
-		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) $(ARGS) "$$(dirname "$$file")" || exit; done
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 200x $(ARGS) "$$(dirname "$$file")" || exit; done
 
 # Thirty minutes of churn, under which memory, descriptors and goroutines must stay flat.
 soak: packages
