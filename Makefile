@@ -5,7 +5,7 @@ VERSION ?= $(patsubst v%,%,$(shell git describe --exact-match --match 'v[0-9]*' 
 	TZ=UTC git log -1 --format=0.1.0~%cd --date=format-local:%Y%m%d%H%M%S 2>/dev/null || echo 0.1.0~0))
 BUILD = CGO_ENABLED=0 go build -tags uring -trimpath -buildvcs=auto \
 	-ldflags='-checklinkname=0 -X ringlog/daemon/cli.version=$(VERSION)'
-GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 INTEROP_FILES = $(shell grep -l '^//go:build.*interop' daemon/e2e/*_test.go)
 INTEROP_TESTS = $(shell grep -ho '^func Test\w*' /dev/null $(INTEROP_FILES) | cut -d' ' -f2 | paste -sd'|')
 
