@@ -13,15 +13,13 @@ INTEROP_TESTS = $(shell grep -ho '^func Test\w*' /dev/null $(INTEROP_FILES) | cu
 need = $(if $(or $(wildcard $(1)),$(shell command -v $(1))),,$(2))
 TEST_PACKAGES = $(call need,gcc,gcc libc6-dev) $(call need,kcat,kcat) $(call need,openssl,openssl) $(call need,systemd-analyze,systemd) \
 	$(call need,/usr/share/java/zookeeper.jar,zookeeper)
-INTEROP_PACKAGES = $(call need,mvn,maven) $(call need,javac,default-jdk-headless) $(call need,npm,npm) \
-	$(if $(shell python3 -c 'import ensurepip; print(1)' 2>/dev/null),,python3-venv)
 TORTURE_PACKAGES = $(call need,ip,iproute2) $(call need,nsenter,util-linux) \
 	$(call need,/sbin/mkfs.ext4,e2fsprogs) $(call need,/sbin/mkfs.xfs,xfsprogs)
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 install = $(if $(strip $(1)),$(SUDO) apt-get update -q && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $(1))
 
-.PHONY: build run cluster test interop ecosystem fuzz soak memory-cap torture lint bench packages interop-packages clean
+.PHONY: build run cluster test interop ecosystem fuzz soak memory-cap torture lint bench packages clean
 
 build:
 	$(BUILD) -o bin/ringlog ./daemon/cmd/ringlog
@@ -40,11 +38,11 @@ test: packages
 	go test $(URING) -race -timeout 20m $(ARGS) ./...
 
 # Kafka's own brokers and tools, and the Java, Python and Node clients.
-interop: interop-packages bin/promtool
+interop: packages bin/promtool
 	go test $(URING) -tags uring,interop -race -timeout 40m -run '^($(INTEROP_TESTS))$$' $(ARGS) ./daemon/e2e
 
 # Kafka Connect, MirrorMaker 2 and Spark.
-ecosystem: interop-packages
+ecosystem: packages
 	go test $(URING) -tags uring,interop,ecosystem -timeout 40m -run '^TestEcosystem' $(ARGS) ./daemon/e2e
 
 # Every fuzzer in turn, for FUZZTIME each. Unbounded, shrinking new inputs takes most of it.
@@ -66,22 +64,19 @@ torture: build packages
 memory-cap: packages
 	go test $(URING) -tags uring,soak -timeout 20m -v -run '^TestMemoryCap$$' ./daemon/e2e $(ARGS)
 
-lint: interop-packages
+lint: packages
 	go vet ./...
 	go vet -tags uring,interop,ecosystem,soak,torture ./...
 	$(GOLANGCI_LINT) run --build-tags interop ./...
 	$(GOLANGCI_LINT) run --build-tags uring,interop,ecosystem,soak,torture ./...
 	$(MAKE) -C daemon/e2e/clients lint
 
-bench: build interop-packages
+bench: build packages
 	$(call install,$(call need,/sbin/mkfs.xfs,xfsprogs))
 	go run $(URING) ./perf/bench $(ARGS)
 
 packages:
 	$(call install,$(TEST_PACKAGES))
-
-interop-packages: packages
-	$(call install,$(INTEROP_PACKAGES))
 
 # Before Debian 13 it is part of prometheus, and installing that would start a server.
 bin/promtool:

@@ -87,7 +87,7 @@ func compileJava(t *testing.T, classpath, class string) string {
 	source, err := os.ReadFile(path)
 	check(t, err)
 	classes, err := rig.Cached(class, classpath+string(source), func(dir string) error {
-		argv := []string{"javac", "-J-XX:TieredStopAtLevel=1", "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", classpath, "-d", dir, path}
+		argv := []string{"javac", "-J-XX:TieredStopAtLevel=1", "--release", "25", "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", classpath, "-d", dir, path}
 		_, _, err := rig.Command{Argv: argv}.Run(context.Background())
 		return err
 	})

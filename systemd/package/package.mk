@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 SYSCONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)
 ARCHES ?= amd64 arm64
 DIST ?= dist
-NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.2
+NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
 STAGE := bin/stage
 
 # These are the shell's variables, so that a path may hold spaces.
