@@ -10,7 +10,6 @@ require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/google/uuid v1.6.0
 	github.com/klauspost/compress v1.21.1
 	github.com/magiconair/properties v1.19.0
 	github.com/pavlo-v-chernykh/keystore-go/v4 v4.6.1

@@ -32,9 +32,9 @@ type walk struct {
 
 func newWalk(l *Log, claimed claim) *walk {
 	return &walk{
-		Audit: Audit{Name: l.name, End: claimed.start, rewriteFrom: -1},
-		log:   l, claimed: claimed, judgeBefore: math.MaxInt64, epoch: -1,
-		transactions: transactions{open: map[int64]int64{}, ended: map[int64]int64{}},
+		Name: l.name, End: claimed.start, rewriteFrom: -1,
+		log: l, claimed: claimed, judgeBefore: math.MaxInt64, epoch: -1,
+		open: map[int64]int64{}, ended: map[int64]int64{},
 	}
 }
 

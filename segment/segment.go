@@ -45,7 +45,7 @@ type extent struct {
 func newSegment(base int64) *segment {
 	return &segment{
 		base: base, described: true, jitter: rand.Float32(),
-		extent: extent{firstTime: batch.NoTimestamp, maxTime: batch.NoTimestamp, indexedTime: batch.NoTimestamp},
+		firstTime: batch.NoTimestamp, maxTime: batch.NoTimestamp, indexedTime: batch.NoTimestamp,
 	}
 }
 

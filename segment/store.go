@@ -9,8 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-
-	"github.com/google/uuid"
+	"uuid"
 
 	"ringlog/ring/meter"
 	"ringlog/segment/disk"

@@ -40,7 +40,7 @@ func producersClearance(topics int) (*clearance, []protocol.Topic) {
 		lists[acl.Pattern{Kind: acl.Topic, Match: acl.Prefixed, Name: fmt.Sprintf("team-%d.", i)}] = entries
 	}
 	alice := sight{acl.NewRules(acl.Policy{}).With(lists), acl.Subject{Principal: "User:alice", Host: netip.IPv6Loopback()}}
-	return &clearance{guard: guard{sight: alice, access: &produceAPI.access}}, names[:topics]
+	return &clearance{sight: alice, access: &produceAPI.access}, names[:topics]
 }
 
 func TestAllowingAllocatesNothing(t *testing.T) {

@@ -40,7 +40,7 @@ func newFetchHandler(d *Dependencies, a *access, loop *ring.Loop) loopHandler {
 		t := trafficOf(slot.Conn)
 		f := t.fetching
 		if f == nil {
-			f = &fetching{clearance: clearance{guard: d.newGuard(slot, a)}}
+			f = &fetching{guard: d.newGuard(slot, a)}
 			f.Session = d.Replicas.NewSession(loop, f.respond)
 			f.Warden, f.hurry, t.fetching = f, f.Hurry, f
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"ringlog/daemon/coordinator"
 	"ringlog/daemon/group"
 	"ringlog/protocol"
 )
@@ -24,8 +23,8 @@ func (c *call) inGroup(id string, op func(*group.Shard) error) error {
 }
 
 // parkInGroup is inGroup for a request that waits for other members.
-func parkInGroup[T any](c *call, id string, op func(*group.Shard, func(T)) error) (T, error) {
-	answer, err := coordinator.Park(c.ctx, c.Groups.Runtime, c.Groups.PartitionFor(id), op)
+func (c *call) parkInGroup[T any](id string, op func(*group.Shard, func(T)) error) (T, error) {
+	answer, err := c.Groups.Park(c.ctx, c.Groups.PartitionFor(id), op)
 	return answer, c.groupError(err)
 }
 

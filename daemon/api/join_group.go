@@ -16,7 +16,7 @@ var joinGroupAPI = api{
 }
 
 func joinGroup(c *call, r *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-	response, err := parkInGroup(c, r.Group, func(s *group.Shard, answer func(*kmsg.JoinGroupResponse)) error {
+	response, err := c.parkInGroup(r.Group, func(s *group.Shard, answer func(*kmsg.JoinGroupResponse)) error {
 		return s.Join(c.groupClient(), c.sight, r, answer)
 	})
 	if err != nil {

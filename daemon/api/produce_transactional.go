@@ -77,7 +77,7 @@ func (op *production) verify(on *ring.Loop, attempt int) {
 		return
 	}
 	claim := txn.Claim{
-		Caller:     txn.Caller{ID: op.transactionalID, Producer: producerOf(op.held[0].batch)},
+		ID: op.transactionalID, Producer: producerOf(op.held[0].batch),
 		VerifyOnly: op.slot.Version < firstProduceThatAdds,
 	}
 	for i := range op.held {

@@ -21,7 +21,7 @@ func alterReassignments(c *call, r *kmsg.AlterPartitionAssignmentsRequest) *kmsg
 	var moves []cluster.Move
 	for _, t := range r.Topics {
 		for _, p := range t.Partitions {
-			moves = append(moves, cluster.Move{PartitionRef: cluster.PartitionRef{Topic: t.Topic, Partition: p.Partition}, Target: p.Replicas})
+			moves = append(moves, cluster.Move{Topic: t.Topic, Partition: p.Partition, Target: p.Replicas})
 		}
 	}
 	mayChangeCopies := r.Version == 0 || r.AllowReplicationFactorChange

@@ -18,7 +18,7 @@ var syncGroupAPI = api{
 }
 
 func syncGroup(c *call, r *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
-	response, err := parkInGroup(c, r.Group, func(s *group.Shard, answer func(*kmsg.SyncGroupResponse)) error {
+	response, err := c.parkInGroup(r.Group, func(s *group.Shard, answer func(*kmsg.SyncGroupResponse)) error {
 		return s.Sync(r, answer)
 	})
 	if errors.Is(err, kerr.CoordinatorLoadInProgress) {

@@ -95,7 +95,7 @@ func (c *call) verifyAndCommit(r *kmsg.TxnOffsetCommitRequest, commit *group.Com
 	}
 	verdict := make(chan error, 1)
 	c.Transactions.Vouch(nil, txn.Claim{
-		Caller:     txn.Caller{ID: r.TransactionalID, Producer: txn.Producer{ID: r.ProducerID, Epoch: r.ProducerEpoch}},
+		ID: r.TransactionalID, Producer: txn.Producer{ID: r.ProducerID, Epoch: r.ProducerEpoch},
 		Partitions: []txn.Partition{{Topic: metadata.OffsetsTopic, Index: partition}},
 		VerifyOnly: r.Version < 5,
 	}, func(_ *ring.Loop, err error) { verdict <- err })

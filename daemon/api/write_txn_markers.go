@@ -7,7 +7,6 @@ import (
 	"ringlog/daemon/auth/acl"
 	"ringlog/daemon/txn"
 	"ringlog/protocol"
-	"ringlog/protocol/batch"
 	"ringlog/ring"
 )
 
@@ -97,7 +96,7 @@ func (x exchange) writeMarker(on *ring.Loop, to txn.Partition, m *kmsg.WriteTxnM
 		done(on, kerr.ClusterAuthorizationFailed) // only a coordinator commits
 	default:
 		x.Transactions.WriteMarker(on, to, txn.Marker{
-			Marker:      batch.Marker{ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, CoordinatorEpoch: m.CoordinatorEpoch, Commit: m.Committed},
+			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, CoordinatorEpoch: m.CoordinatorEpoch, Commit: m.Committed,
 			RaisesEpoch: m.TransactionVersion >= txn.Version,
 		}, done)
 	}

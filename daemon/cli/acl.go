@@ -188,8 +188,8 @@ func (s *session) findACLs(chosen *aclChoice, match kmsg.ACLResourcePatternType)
 		for _, r := range response.Resources {
 			for _, e := range r.ACLs {
 				b := acl.Binding{
-					Pattern: acl.Pattern{Kind: r.ResourceType, Match: r.ResourcePatternType, Name: r.ResourceName},
-					Entry:   acl.Entry{Principal: e.Principal, Host: e.Host, Operation: e.Operation, Permission: e.PermissionType},
+					Kind: r.ResourceType, Match: r.ResourcePatternType, Name: r.ResourceName,
+					Principal: e.Principal, Host: e.Host, Operation: e.Operation, Permission: e.PermissionType,
 				}
 				if admits(chosen.operations, b.Operation) && admits(chosen.hosts, b.Host) {
 					found = append(found, b)

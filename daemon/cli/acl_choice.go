@@ -107,7 +107,7 @@ func (c *aclChoice) bindings(permission kmsg.ACLPermissionType) (all []acl.Bindi
 		}
 		for _, operation := range operations {
 			for _, host := range hosts {
-				all = append(all, acl.Binding{Pattern: p, Entry: acl.Entry{Principal: *c.principal, Host: host, Operation: operation, Permission: permission}})
+				all = append(all, acl.Binding{Pattern: p, Principal: *c.principal, Host: host, Operation: operation, Permission: permission})
 			}
 		}
 	}

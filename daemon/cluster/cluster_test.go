@@ -404,7 +404,7 @@ func TestUnreachableAddressesAreRefused(t *testing.T) {
 	c := &Cluster{self: identity(t, 0)}
 	peerAt := func(listener, host string) roster {
 		broker := metadata.Broker{ID: 1, Endpoints: []metadata.Endpoint{{Listener: listener, Host: host}}}
-		return roster{brokers: []registration{{Registration: znode.Registration{Broker: broker}}}}
+		return roster{brokers: []registration{{Broker: broker}}}
 	}
 	check(t, c.checkReachable(peerAt("PLAINTEXT", "localhost")))
 	wantError(t, c.checkReachable(peerAt("PLAINTEXT", "peer.invalid")), "could not reach this one")

@@ -33,7 +33,7 @@ func (c *Cluster) address(b *metadata.Broker) string {
 
 func (c *Cluster) registration() znode.Registration {
 	return znode.Registration{
-		Broker: metadata.Broker{ID: c.self.ID, Rack: c.self.Rack, Endpoints: c.self.Endpoints}, Directories: c.self.Directories,
+		ID: c.self.ID, Rack: c.self.Rack, Endpoints: c.self.Endpoints, Directories: c.self.Directories,
 	}
 }
 

@@ -187,7 +187,7 @@ func (r *Runtime[M]) PeekOn(on *ring.Loop, partition int32, op func(M) error) er
 // Park is Do for a request that a later operation or timer may answer. Unless
 // op fails, the machine calls answer once, and Park returns that value when all
 // that was written by then is committed.
-func Park[M Machine, T any](ctx context.Context, r *Runtime[M], partition int32, op func(m M, answer func(T)) error) (T, error) {
+func (r *Runtime[M]) Park[T any](ctx context.Context, partition int32, op func(m M, answer func(T)) error) (T, error) {
 	var none, value T
 	s, err := r.shard(partition)
 	if err != nil {

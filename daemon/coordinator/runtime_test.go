@@ -186,7 +186,7 @@ func TestLoadsAndUnloadsGoByEpoch(t *testing.T) {
 
 		parked := make(chan error)
 		go func() {
-			_, err := Park(f.t.Context(), f.Runtime, 0, func(*notes, func(int)) error { return nil })
+			_, err := f.Park(f.t.Context(), 0, func(*notes, func(int)) error { return nil })
 			parked <- err
 		}()
 		synctest.Wait()

@@ -111,10 +111,10 @@ func (s *Shard) Join(client Client, sight Sight, req *kmsg.JoinGroupRequest, ans
 
 func (s *Shard) parseJoin(client Client, req *kmsg.JoinGroupRequest) (*joining, error) {
 	j := &joining{
-		Identity:       Identity{MemberID: req.MemberID, InstanceID: orEmpty(req.InstanceID)},
-		classicProfile: classicProfile{client: client, sessionTimeout: millis(req.SessionTimeoutMillis)},
-		version:        req.Version,
-		protocolType:   req.ProtocolType,
+		MemberID: req.MemberID, InstanceID: orEmpty(req.InstanceID),
+		client: client, sessionTimeout: millis(req.SessionTimeoutMillis),
+		version:      req.Version,
+		protocolType: req.ProtocolType,
 	}
 	j.rebalanceTimeout = j.sessionTimeout
 	if req.Version > 0 && req.RebalanceTimeoutMillis > 0 {

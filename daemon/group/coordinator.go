@@ -3,8 +3,7 @@ package group
 import (
 	"iter"
 	"log/slog"
-
-	"github.com/google/uuid"
+	"uuid"
 
 	"ringlog/daemon/cluster/metadata"
 	"ringlog/daemon/config"
@@ -22,18 +21,16 @@ type Coordinator struct {
 func NewCoordinator(cfg *config.Broker, view func() *metadata.View, classicOnly func() bool, logger *slog.Logger) *Coordinator {
 	groups, offsets := cfg.Groups, cfg.Offsets
 	env := &Environment{
-		Limits: Limits{
-			MaxGroups: groups.MaxCount, MaxBytes: groups.MaxTotalBytes,
-			MinSessionTimeout: groups.MinSessionTimeout, MaxSessionTimeout: groups.MaxSessionTimeout,
-			MaxGatherTime: groups.InitialRebalanceDelay, MaxClassicSize: groups.MaxSize, MaxHalfJoined: groups.MaxPendingMembers,
-			ConsumerSessionTimeout: groups.ConsumerSessionTimeout, ConsumerHeartbeatInterval: groups.ConsumerHeartbeatInterval,
-			MaxConsumerSize: groups.ConsumerMaxSize, Assignors: groups.ConsumerAssignors,
-			MaxOffsetMetadataBytes: offsets.MaxMetadataBytes,
-			OffsetRetention:        offsets.Retention, RetentionCheckInterval: offsets.RetentionCheckInterval,
-		},
+		MaxGroups: groups.MaxCount, MaxBytes: groups.MaxTotalBytes,
+		MinSessionTimeout: groups.MinSessionTimeout, MaxSessionTimeout: groups.MaxSessionTimeout,
+		MaxGatherTime: groups.InitialRebalanceDelay, MaxClassicSize: groups.MaxSize, MaxHalfJoined: groups.MaxPendingMembers,
+		ConsumerSessionTimeout: groups.ConsumerSessionTimeout, ConsumerHeartbeatInterval: groups.ConsumerHeartbeatInterval,
+		MaxConsumerSize: groups.ConsumerMaxSize, Assignors: groups.ConsumerAssignors,
+		MaxOffsetMetadataBytes: offsets.MaxMetadataBytes,
+		OffsetRetention:        offsets.Retention, RetentionCheckInterval: offsets.RetentionCheckInterval,
 		Topics:      func() Topics { return viewTopics{view()} },
 		ClassicOnly: classicOnly,
-		NewID:       uuid.NewString,
+		NewID:       func() string { return uuid.New().String() },
 		Logger:      logger,
 		HidesTopics: cfg.Access.Authorize,
 	}

@@ -60,12 +60,10 @@ type actor struct {
 func newWorld(t testing.TB) *world {
 	w := &world{t: t, topics: &topicList{[]Topic{{"t", [16]byte{1}, 4}}}, actors: map[string]*actor{}}
 	w.env = &Environment{
-		Limits: Limits{
-			MaxGroups: 1000, MaxBytes: 1 << 30,
-			MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour, MaxGatherTime: 3 * time.Second, MaxClassicSize: 3, MaxHalfJoined: 2,
-			ConsumerSessionTimeout: 10 * time.Second, ConsumerHeartbeatInterval: 5 * time.Second, MaxConsumerSize: 3,
-			Assignors: []string{"uniform", "range"}, MaxOffsetMetadataBytes: 10, OffsetRetention: time.Minute, RetentionCheckInterval: 5 * time.Second,
-		},
+		MaxGroups: 1000, MaxBytes: 1 << 30,
+		MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour, MaxGatherTime: 3 * time.Second, MaxClassicSize: 3, MaxHalfJoined: 2,
+		ConsumerSessionTimeout: 10 * time.Second, ConsumerHeartbeatInterval: 5 * time.Second, MaxConsumerSize: 3,
+		Assignors: []string{"uniform", "range"}, MaxOffsetMetadataBytes: 10, OffsetRetention: time.Minute, RetentionCheckInterval: 5 * time.Second,
 		Topics:      func() Topics { return w.topics },
 		ClassicOnly: func() bool { return false },
 		NewID:       func() string { w.ids++; return strconv.Itoa(w.ids) },
@@ -118,7 +116,7 @@ func (w *world) refused(code int16) bool {
 func (w *world) actor(name string) *actor {
 	if w.actors[name] == nil {
 		_, instance, _ := strings.Cut(name, "@")
-		w.actors[name] = &actor{Identity: Identity{InstanceID: instance, Generation: -1}}
+		w.actors[name] = &actor{InstanceID: instance, Generation: -1}
 	}
 	return w.actors[name]
 }
@@ -176,7 +174,7 @@ func (w *world) do(verb, name, arg string) error {
 	case "end":
 		return s.WriteMarker(batch.Marker{ProducerID: 7, Commit: name == "commit"})
 	case "fetch":
-		f := Fetch{Group: "g", Identity: Identity{Generation: -1}, RequireStable: name == "stable", Offsets: []Offset{{Topic: "t"}}}
+		f := Fetch{Group: "g", Generation: -1, RequireStable: name == "stable", Offsets: []Offset{{Topic: "t"}}}
 		err := s.Fetch(&f)
 		if !w.refused(wire.Code(f.Offsets[0].Err)) {
 			w.hear("%d", f.Offsets[0].Offset)

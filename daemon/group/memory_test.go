@@ -72,7 +72,7 @@ func (w *world) enterWith(group, member string, epoch int32, topics []string, ow
 
 func (w *world) commitWith(group string, partition int, metadata string) error {
 	return w.Machine.Commit(&Commit{
-		Group: group, Identity: Identity{Generation: -1}, RetentionMs: -1,
+		Group: group, Generation: -1, RetentionMs: -1,
 		Offsets: []Offset{{Topic: "wide", Partition: int32(partition), Metadata: metadata}},
 	})
 }

@@ -76,9 +76,9 @@ func (g *classicGroup) asGuests() ([]*consumerMember, error) {
 			taken[p] = true
 		}
 		growth += p.weight(id) + assigned.weight() + owned.weight() - m.charged
-		guests = append(guests, &consumerMember{id: id, profile: *p, progress: progress{
-			epoch: g.generation, previousEpoch: g.generation, assigned: assigned, revoking: owned,
-		}})
+		guests = append(guests, &consumerMember{
+			id: id, profile: *p, epoch: g.generation, previousEpoch: g.generation, assigned: assigned, revoking: owned,
+		})
 	}
 	// A cooperative member may still be giving up what it brought to the last
 	// round and nobody was assigned.

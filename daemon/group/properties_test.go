@@ -181,7 +181,7 @@ func TestOffsetRecordsMatchKmsg(t *testing.T) {
 func TestACommitOfManyLongKeysIsRefused(t *testing.T) {
 	w := newWorld(t)
 	err := w.Machine.Commit(&Commit{
-		Group: strings.Repeat("g", maxNameBytes), Identity: Identity{Generation: -1}, Offsets: slices.Repeat([]Offset{{Topic: "t"}}, 2000),
+		Group: strings.Repeat("g", maxNameBytes), Generation: -1, Offsets: slices.Repeat([]Offset{{Topic: "t"}}, 2000),
 	})
 	if got := w.play("list; commit - 1; fetch"); !errors.Is(err, kerr.InvalidCommitOffsetSize) || got != "1" {
 		t.Errorf("got %v, and then %q", err, got)
@@ -215,7 +215,7 @@ func BenchmarkLoad100000Offsets(b *testing.B) {
 	w.topics.topics[0].Partitions = 100
 	for i := range 100_000 {
 		_ = w.Machine.Commit(&Commit{
-			Group: fmt.Sprint(i / 100), Identity: Identity{Generation: -1}, RetentionMs: -1, Offsets: []Offset{{Topic: "t", Partition: int32(i % 100)}},
+			Group: fmt.Sprint(i / 100), Generation: -1, RetentionMs: -1, Offsets: []Offset{{Topic: "t", Partition: int32(i % 100)}},
 		})
 	}
 	for b.Loop() {

@@ -215,13 +215,12 @@ func (t tree) get(p string) (record, error) {
 	if value[0] != recordFormat {
 		return record{}, fmt.Errorf("node %q has the unknown format %d", p, value[0])
 	}
-	return record{nextChild: int32(be.Uint32(value[5:])), Node: Node{
+	return record{nextChild: int32(be.Uint32(value[5:])),
 		Version:  int32(be.Uint32(value[1:])),
 		Created:  int64(be.Uint64(value[9:])),
 		Modified: int64(be.Uint64(value[17:])),
 		Owner:    int64(be.Uint64(value[25:])),
-		Data:     bytes.Clone(value[recordHeaderSize:end]),
-	}}, nil
+		Data:     bytes.Clone(value[recordHeaderSize:end])}, nil
 }
 
 func (t tree) put(p string, r record) error {

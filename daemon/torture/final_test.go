@@ -98,7 +98,7 @@ func (t *trial) readFinals(ctx context.Context) error {
 			return fmt.Errorf("reading the group's offsets: %w", err)
 		}
 		for partition := range int32(partitions) {
-			stored := history.Stored{Position: history.Position{Group: readersGroup, Log: history.Log{Topic: idempotentTopic, Partition: partition}}, Offset: -1}
+			stored := history.Stored{Group: readersGroup, Log: history.Log{Topic: idempotentTopic, Partition: partition}, Offset: -1}
 			if found, ok := offsets.Lookup(idempotentTopic, partition); ok {
 				stored.Offset = found.At
 			}

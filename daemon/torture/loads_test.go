@@ -267,7 +267,7 @@ func (s *session) commit(client *kgo.Client, fetches kgo.Fetches) {
 		last[r.Partition] = r
 	}
 	for _, r := range last {
-		commit := history.Commit{Position: history.Position{Group: readersGroup, Log: logOf(r, 0)}, Offset: r.Offset + 1, Began: time.Now()}
+		commit := history.Commit{Group: readersGroup, Log: logOf(r, 0), Offset: r.Offset + 1, Began: time.Now()}
 		err := client.CommitRecords(s.ctx, r)
 		commit.Ended = time.Now()
 		// After a timeout the client tries again, and the first try may yet arrive.

@@ -226,7 +226,7 @@ func TestCompressedFramings(t *testing.T) {
 		ok      bool
 	}{
 		"bare snappy":         {Snappy, snappy.Encode(nil, data), true},
-		"s2 extensions":       {Snappy, s2.Encode(nil, data), false},
+		"s2 extensions":       {Snappy, s2.Encode(nil, data), false}, //nolint:staticcheck // the case is about this very format
 		"snappy boasting":     {Snappy, binary.AppendUvarint(nil, 100<<20), false},
 		"streamed zstd":       {Zstd, streamed.Bytes(), true},
 		"lz4 with everything": {LZ4, frame(lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(data)))), true},

@@ -60,7 +60,7 @@ func (s *story) elect() {
 func (s *story) setBrokers() {
 	var live []Broker
 	for _, id := range slices.Sorted(maps.Keys(s.live)) {
-		live = append(live, Broker{Broker: metadata.Broker{ID: id}, Epoch: s.live[id], Kafka: slices.Contains(s.kafka, id)})
+		live = append(live, Broker{ID: id, Epoch: s.live[id], Kafka: slices.Contains(s.kafka, id)})
 	}
 	s.core.SetBrokers(live)
 }

@@ -10,8 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/google/uuid"
+	"uuid"
 
 	"ringlog/daemon/cluster/metadata"
 )
@@ -145,7 +144,7 @@ func (r Registration) Encode(now time.Time) []byte {
 // DecodeRegistration reads a Broker node.
 func DecodeRegistration(id int32, data []byte) (Registration, error) {
 	v, err := decode[registrationJSON]("broker registration", data)
-	r := Registration{Broker: metadata.Broker{ID: id, Rack: v.Rack}, Directories: v.Directories}
+	r := Registration{ID: id, Rack: v.Rack, Directories: v.Directories}
 	for _, text := range v.Endpoints {
 		listener, address, _ := strings.Cut(text, "://")
 		host, portText, hostErr := net.SplitHostPort(address)

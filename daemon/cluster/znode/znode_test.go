@@ -11,9 +11,9 @@ import (
 
 func TestNodesHaveKafkasFields(t *testing.T) {
 	now := time.UnixMilli(1234)
-	registration := Registration{Broker: metadata.Broker{ID: 7, Rack: "r", Endpoints: []metadata.Endpoint{
+	registration := Registration{ID: 7, Rack: "r", Endpoints: []metadata.Endpoint{
 		{Listener: "IN", Host: "::1", Port: 9093, Protocol: "PLAINTEXT"},
-	}}}
+	}}
 	layout := Layout{ID: [16]byte{255}, Partitions: []Assignment{{Replicas: []int32{2, 1}, Adding: []int32{2}, Removing: []int32{1}}}}
 	for want, got := range map[string][]byte{
 		`{"version":2,"brokerid":7,"timestamp":"1234","kraftControllerEpoch":-1}`:  EncodeController(7, now),

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ringlog/daemon/cluster/controller"
-	"ringlog/daemon/cluster/metadata"
 	"ringlog/daemon/cluster/znode"
 	"ringlog/daemon/replica/replication"
 )
@@ -89,7 +88,7 @@ func (c *control) observe() {
 			c.channels[id] = channel{}
 		}
 		if live[id] != 0 {
-			brokers = append(brokers, controller.Broker{Broker: metadata.Broker{ID: id}, Epoch: live[id]})
+			brokers = append(brokers, controller.Broker{ID: id, Epoch: live[id]})
 		}
 	}
 	c.known, c.stirred = live, true
