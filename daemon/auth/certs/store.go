@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/sha1"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -165,12 +166,15 @@ func (r reading) pkcs12(data []byte) (contents, error) {
 
 func (r reading) jks(data []byte) (found contents, err error) {
 	store := keystore.New(keystore.WithOrderedAliases(), keystore.WithCaseExactAliases())
+	if r.forTrust && r.password == "" { // Java reads a trust store without its password
+		data = resealed(data)
+	}
 	switch err := store.Load(bytes.NewReader(data), []byte(r.password)); {
 	case err == nil:
-	case err.Error() != "got invalid digest":
-		return found, fmt.Errorf("damaged JKS file: %w", err)
-	case r.password != "" || !r.forTrust: // Java reads a trust store without its password
+	case err.Error() == "got invalid digest":
 		return found, errStorePassword
+	default:
+		return found, fmt.Errorf("damaged JKS file: %w", err)
 	}
 	var own, trusted [][]byte
 	for _, alias := range store.Aliases() {
@@ -203,6 +207,14 @@ func (r reading) jks(data []byte) (found contents, err error) {
 	}
 	found.certificates, err = parseCertificates(slices.Concat(own, trusted))
 	return found, err
+}
+
+// resealed gives a JKS file the closing digest of an empty password, since the
+// library yields nothing unless that matches. The phrase is part of the format.
+func resealed(jks []byte) []byte {
+	body := jks[:max(0, len(jks)-sha1.Size)]
+	digest := sha1.Sum(append([]byte("Mighty Aphrodite"), body...))
+	return slices.Concat(body, digest[:])
 }
 
 func parseCertificates(encoded [][]byte) ([]*x509.Certificate, error) {
