@@ -25,6 +25,7 @@ func (j JVM) Command(classpath, class string, args ...string) []string {
 	argv := []string{
 		"java", "-cp", classpath, fmt.Sprintf("-Xmx%dm", heapMiB), "-XX:-UsePerfData",
 		"-Dfile.encoding=UTF-8", "-Djava.awt.headless=true", "-Djava.net.preferIPv4Stack=true",
+		"-Dsun.misc.unsafe.memory.access=allow", // or Java warns of Kafka's use of it, on standard error
 		"-Drig.log.level=" + level, "-Dorg.slf4j.simpleLogger.defaultLogLevel=" + level,
 	}
 	if j.Production {
