@@ -75,7 +75,9 @@ func converse(l *link, next Dialogue, duration time.Duration, leave func()) {
 		}
 		request = step.Request
 		header.Key, header.Version = kmsg.Key(request.Key()), request.GetVersion()
-		encoded = request.AppendTo(header.BeginRequest(encoded[:0]))
+		if encoded = request.AppendTo(header.BeginRequest(encoded[:0])); encoded == nil {
+			return protocol.ErrLongString
+		}
 		sealFrame(encoded)
 		if step.Pause > 0 {
 			pause.Reset(step.Pause)

@@ -109,8 +109,8 @@ func (r *reader) text() []byte {
 		return r.span(int(r.int16()))
 	}
 	b := r.bytes()
-	if len(b) > math.MaxInt16 {
-		r.fail(ErrMalformed)
+	if len(b) > MaxStringBytes {
+		r.fail(ErrLongString)
 		return nil
 	}
 	return b

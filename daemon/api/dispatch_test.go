@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -96,6 +97,9 @@ func TestDispatch(t *testing.T) {
 		if r.CoordinatorKey == "nothing" {
 			return nil
 		}
+		if r.CoordinatorKey == "too much" {
+			return &kmsg.FindCoordinatorResponse{Host: strings.Repeat("h", protocol.MaxStringBytes+1)}
+		}
 		return &kmsg.FindCoordinatorResponse{Host: fmt.Sprintln(r.CoordinatorKey, c.listener, c.clientID, c.host, c.ctx.Err())}
 	}
 	ownLoop := func(_ *Dependencies, _ *access, loop *ring.Loop) loopHandler {
@@ -129,6 +133,7 @@ func TestDispatch(t *testing.T) {
 		"a new version":   ask(4, body(4, "group"), &response),
 		"a short body":    ask(3, body(3, "group")[:3], &response),
 		"no answer":       ask(3, body(3, "nothing"), &response),
+		"a long answer":   ask(3, body(3, "too much"), &response),
 		"an unlisted key": ask(0, nil, new(kmsg.MetadataResponse)),
 	} {
 		if !errors.Is(err, io.EOF) {

@@ -1,11 +1,14 @@
 package api
 
 import (
+	"fmt"
 	"reflect"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ringlog/daemon/server"
+	"ringlog/protocol"
+	"ringlog/ring"
 )
 
 // errorPlaces says where a structure has error codes, by the indexes of its fields.
@@ -55,9 +58,20 @@ func (p *errorPlaces) each(structure reflect.Value, found func(code int16)) {
 	}
 }
 
-// encode puts a response in the slot's reply, and counts its errors.
-func encode(slot *server.Slot, response kmsg.Response) {
+// reply finishes a slot with a response, and counts its errors. Given a reason to,
+// it then closes the connection.
+func reply(on *ring.Loop, slot *server.Slot, response kmsg.Response, closeFor error) {
 	response.SetVersion(slot.Version)
-	slot.Reply.Buf = response.AppendTo(slot.Reply.Buf)
+	encoded := response.AppendTo(slot.Reply.Buf)
+	if encoded == nil { // no request can bring in such a string, but a znode or a settings file can
+		slot.Fail(on, fmt.Errorf("the reply to %s: %w", slot.Key.Name(), protocol.ErrLongString))
+		return
+	}
+	slot.Reply.Buf = encoded
 	responseErrors[slot.Key].each(reflect.ValueOf(response).Elem(), slot.CountError)
+	if closeFor != nil {
+		slot.Reject(on, closeFor)
+	} else {
+		slot.Finish(on)
+	}
 }

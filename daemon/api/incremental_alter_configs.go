@@ -122,5 +122,9 @@ func (a alteration) editList(broker *config.Broker, own map[string]string, edit 
 	if value, ok := own[edit.Name]; ok {
 		entry.Value = value
 	}
-	return entry.EditList(*edit.Value, edit.Op == kmsg.IncrementalAlterConfigOpAppend)
+	list, err := entry.EditList(*edit.Value, edit.Op == kmsg.IncrementalAlterConfigOpAppend)
+	if len(list) > protocol.MaxStringBytes {
+		return "", fmt.Errorf("%s would be longer than %d bytes: %w", edit.Name, protocol.MaxStringBytes, kerr.InvalidConfig)
+	}
+	return list, err
 }

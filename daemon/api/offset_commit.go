@@ -132,8 +132,7 @@ func (op *offsetCommit) finish() {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: codes.next()})
 		}
 	}
-	encode(op.slot, &op.response)
-	op.slot.Finish(op.loop)
+	reply(op.loop, op.slot, &op.response, nil)
 	if op.slot = nil; len(op.body) <= maxLoopCommitBytes && len(op.idle) < maxIdleCommits {
 		op.idle = append(op.idle, op)
 	}

@@ -49,7 +49,7 @@ func (d *Dependencies) saslAuthenticate(slot *server.Slot, token []byte) {
 		return
 	}
 	settings := d.saslSettings(conn)
-	reply, user, err := l.exchange.Step(token)
+	challenge, user, err := l.exchange.Step(token)
 	principal := "User:" + user
 	if user != "" && conn.Authenticated() && principal != conn.Principal {
 		err = errors.New("the session was renewed as another user")
@@ -67,11 +67,11 @@ func (d *Dependencies) saslAuthenticate(slot *server.Slot, token []byte) {
 		conn.ExpectToken(nil)
 	}
 	if bare {
-		slot.Reply.Buf = append(slot.Reply.Buf, reply...)
-	} else {
-		encode(slot, &kmsg.SASLAuthenticateResponse{SASLAuthBytes: reply, SessionLifetimeMillis: lifetime.Milliseconds()})
+		slot.Reply.Buf = append(slot.Reply.Buf, challenge...)
+		slot.Finish(nil)
+		return
 	}
-	slot.Finish(nil)
+	reply(nil, slot, &kmsg.SASLAuthenticateResponse{SASLAuthBytes: challenge, SessionLifetimeMillis: lifetime.Milliseconds()}, nil)
 }
 
 // refuseLogin closes the connection. A bare token has no way to say why.
@@ -81,6 +81,5 @@ func refuseLogin(slot *server.Slot, told, logged error) {
 		slot.Fail(nil, logged)
 		return
 	}
-	encode(slot, &kmsg.SASLAuthenticateResponse{ErrorCode: protocol.Code(told), ErrorMessage: protocol.Message(told)})
-	slot.Reject(nil, logged)
+	reply(nil, slot, &kmsg.SASLAuthenticateResponse{ErrorCode: protocol.Code(told), ErrorMessage: protocol.Message(told)}, logged)
 }

@@ -49,8 +49,7 @@ func saslHandshake(on *ring.Loop, x exchange, r *kmsg.SASLHandshakeRequest) {
 	previous, _ := conn.Login.(*login)
 	if err := next.checkAfter(previous, settings); err != nil {
 		response.ErrorCode = protocol.Code(err)
-		encode(x.slot, response)
-		x.slot.Reject(on, err)
+		reply(on, x.slot, response, err)
 		return
 	}
 	next.exchange = sasl.Begin(next.mechanism, sasl.Users{

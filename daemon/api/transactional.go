@@ -37,8 +37,7 @@ func (s serving) offLoop() serving {
 }
 
 func (x exchange) answer(on *ring.Loop, response kmsg.Response) {
-	encode(x.slot, response)
-	x.slot.Finish(on)
+	reply(on, x.slot, response, nil)
 }
 
 // answerAfter returns a function to call once for each of a response's parts,

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"ringlog/protocol"
 )
 
 const (
@@ -271,14 +273,22 @@ func (s *session) throttle(moves []move, bytesPerSecond int64) error {
 	}
 	for topic := range receivers {
 		if err := s.applySettings(entity{topic: topic}, []kadm.AlterConfig{
-			{Name: leaderReplicas, Value: new(strings.Join(senders[topic], ","))},
-			{Name: followerReplicas, Value: new(strings.Join(receivers[topic], ","))},
+			{Name: leaderReplicas, Value: new(throttledList(senders[topic]))},
+			{Name: followerReplicas, Value: new(throttledList(receivers[topic]))},
 		}); err != nil {
 			return err
 		}
 	}
 	rate := strconv.FormatInt(bytesPerSecond, 10)
 	return s.applyToBrokers([]kadm.AlterConfig{{Name: leaderRate, Value: &rate}, {Name: followerRate, Value: &rate}})
+}
+
+// throttledList names all of a topic's replicas if a request cannot list those that move.
+func throttledList(replicas []string) string {
+	if list := strings.Join(replicas, ","); len(list) <= protocol.MaxStringBytes {
+		return list
+	}
+	return "*"
 }
 
 func (s *session) unthrottle() error {

@@ -118,3 +118,10 @@ func BenchmarkBalance(b *testing.B) {
 		newPlanner(racks, partitions).balance()
 	}
 }
+
+func TestAThrottleTooLongToListCoversTheTopic(t *testing.T) {
+	few, many := throttledList([]string{"0:1", "0:2"}), throttledList(slices.Repeat([]string{"9999:1"}, 5000))
+	if few != "0:1,0:2" || many != "*" {
+		t.Errorf("got %q and %.20q", few, many)
+	}
+}

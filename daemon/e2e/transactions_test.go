@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -320,7 +319,6 @@ var transactionStories = map[string]func(*testing.T, *cluster, operator){
 			return kerr.ErrorForCode(askAt[*kmsg.InitProducerIDResponse](t, c.brokers[0].Addr, request).ErrorCode)
 		}
 		wantTxnError(t, initialize("", 1000), kerr.InvalidRequest)
-		wantTxnError(t, initialize(strings.Repeat("x", 1<<15), 1000), kerr.InvalidRequest)
 		wantTxnError(t, initialize("hasty", 0), kerr.InvalidTransactionTimeout)
 		wantTxnError(t, initialize("slow", 900_001), kerr.InvalidTransactionTimeout)
 	},

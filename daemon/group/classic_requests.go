@@ -120,11 +120,11 @@ func (s *Shard) parseJoin(client Client, req *kmsg.JoinGroupRequest) (*joining, 
 	if req.Version > 0 && req.RebalanceTimeoutMillis > 0 {
 		j.rebalanceTimeout = millis(req.RebalanceTimeoutMillis)
 	}
-	names, metadataBytes := []string{j.InstanceID, j.protocolType}, 0
+	metadataBytes := 0
 	for _, p := range req.Protocols {
-		names, metadataBytes = append(names, p.Name), metadataBytes+len(p.Metadata)
+		metadataBytes += len(p.Metadata)
 	}
-	if err := checkNames(req.Group, names...); err != nil {
+	if err := checkGroupID(req.Group); err != nil {
 		return nil, err
 	}
 	switch {
@@ -193,7 +193,7 @@ func (s *Shard) hostOfMember(groupID string) (classicHost, error) {
 	if host := s.host(groupID); host != nil {
 		return host, nil
 	}
-	if err := checkNames(groupID); err != nil {
+	if err := checkGroupID(groupID); err != nil {
 		return nil, err
 	}
 	return nil, kerr.UnknownMemberID

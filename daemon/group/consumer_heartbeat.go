@@ -96,7 +96,7 @@ func (s *Shard) checkHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 			return err
 		}
 	}
-	return checkNames(req.Group, req.MemberID, orEmpty(req.InstanceID), orEmpty(req.RackID))
+	return checkGroupID(req.Group)
 }
 
 // updatedBy is the profile after a heartbeat, in which null means unchanged.

@@ -156,8 +156,6 @@ func commitError(err error) error {
 func (s *Shard) checkCommitter(c *Commit, transactional bool) error {
 	g := s.groups[c.Group]
 	switch {
-	case len(c.Group) > maxNameBytes:
-		return kerr.InvalidGroupID
 	case c.Generation < 0 && (g == nil || !g.hasMembers()):
 		return s.admit(c.Group)
 	case transactional && c.isAnonymous():
@@ -213,7 +211,7 @@ func (s *Shard) stageOffsets(c *Commit, producerID int64) error {
 
 // checkOffset sets o.Err if o cannot be committed.
 func (l *Limits) checkOffset(o *Offset, topics Topics) {
-	if o.resolve(topics); o.Err == nil && len(o.Metadata) > min(l.MaxOffsetMetadataBytes, maxNameBytes) {
+	if o.resolve(topics); o.Err == nil && len(o.Metadata) > l.MaxOffsetMetadataBytes {
 		o.Err = kerr.OffsetMetadataTooLarge
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ringlog/daemon/coordinator"
+	wire "ringlog/protocol"
 	"ringlog/protocol/batch"
 )
 
@@ -181,7 +182,7 @@ func TestOffsetRecordsMatchKmsg(t *testing.T) {
 func TestACommitOfManyLongKeysIsRefused(t *testing.T) {
 	w := newWorld(t)
 	err := w.Machine.Commit(&Commit{
-		Group: strings.Repeat("g", maxNameBytes), Generation: -1, Offsets: slices.Repeat([]Offset{{Topic: "t"}}, 2000),
+		Group: strings.Repeat("g", wire.MaxStringBytes), Generation: -1, Offsets: slices.Repeat([]Offset{{Topic: "t"}}, 2000),
 	})
 	if got := w.play("list; commit - 1; fetch"); !errors.Is(err, kerr.InvalidCommitOffsetSize) || got != "1" {
 		t.Errorf("got %v, and then %q", err, got)

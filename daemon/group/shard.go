@@ -1,11 +1,9 @@
 package group
 
 import (
-	"fmt"
 	"iter"
 	"log/slog"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -174,18 +172,9 @@ func (g *group) log(message string, args ...any) {
 	g.shard.env.Logger.Info(message, append([]any{"group", g.id}, args...)...)
 }
 
-// maxNameBytes is the longest string that a record's key or value can hold.
-const maxNameBytes = math.MaxInt16
-
-// checkNames refuses a group id, and other names, that records cannot hold.
-func checkNames(groupID string, names ...string) error {
-	if groupID == "" || len(groupID) > maxNameBytes {
+func checkGroupID(id string) error {
+	if id == "" {
 		return kerr.InvalidGroupID
-	}
-	for _, name := range names {
-		if len(name) > maxNameBytes {
-			return fmt.Errorf("a name is longer than %d bytes: %w", maxNameBytes, kerr.InvalidRequest)
-		}
 	}
 	return nil
 }

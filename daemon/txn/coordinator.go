@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,13 +19,9 @@ import (
 	"ringlog/ring"
 )
 
-const (
-	// commitTimeout is how long a record or a marker may take to be committed,
-	// and a producer id to be found. Then the request is told to try again.
-	commitTimeout = 4 * time.Second
-	// maxIDBytes is the longest transactional id that a record's key can hold.
-	maxIDBytes = math.MaxInt16
-)
+// commitTimeout is how long a record or a marker may take to be committed,
+// and a producer id to be found. Then the request is told to try again.
+const commitTimeout = 4 * time.Second
 
 // Done is told how a request ended.
 type Done = func(on *ring.Loop, err error)
@@ -106,8 +101,8 @@ func (c *Coordinator) Close() {
 }
 
 func checkID(id string) error {
-	if id == "" || len(id) > maxIDBytes {
-		return fmt.Errorf("a transactional id has 1 to %d bytes: %w", maxIDBytes, kerr.InvalidRequest)
+	if id == "" {
+		return fmt.Errorf("a transactional id cannot be empty: %w", kerr.InvalidRequest)
 	}
 	return nil
 }

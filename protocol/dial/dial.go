@@ -112,6 +112,9 @@ func (c *Conn) exchange(req kmsg.Request) (kmsg.Response, error) {
 	c.header.Key, c.header.Version = kmsg.Key(req.Key()), req.GetVersion()
 	c.header.CorrelationID++
 	frame := req.AppendTo(c.header.BeginRequest(nil))
+	if frame == nil {
+		return nil, protocol.ErrLongString
+	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-protocol.SizeBytes))
 	if _, err := c.Write(frame); err != nil {
 		return nil, err
