@@ -17,8 +17,8 @@ type cursor struct {
 	// active says that it is on the session's list of that name.
 	active, retired bool
 	// reported says that the partition has heard this request's position of a follower.
-	reported, inSync bool
-	available        int
+	reported  bool
+	available int
 	// The log had taken markedBytes when it reached markedOffset, which may be None.
 	markedOffset, markedBytes int64
 	// What an incremental session's client was last told.
@@ -77,6 +77,8 @@ type outlook struct {
 	divergence replication.Divergence
 	// elsewhere is the replica that a consumer should read instead, or None.
 	elsewhere int32
+	// inSync is for a follower. It can change while a fetch is parked.
+	inSync bool
 	// throttled says that the bytes count against the leader's throttle.
 	throttled bool
 	// compactedTo is for a follower: how far the other replicas have compacted.
@@ -128,13 +130,15 @@ func (c *cursor) authorize() error {
 func (c *cursor) lookAsFollower(o *outlook, at replication.Position, now time.Time) {
 	p, terms := c.partition, &c.session.fetch
 	if !c.reported {
-		c.reported, c.inSync = true, p.state.Fetched(terms.replica, terms.replicaEpoch, at, c.asked.Repairing, now)
+		c.reported = true
+		p.state.Fetched(terms.replica, terms.replicaEpoch, at, c.asked.Repairing, now)
 	}
+	o.inSync = p.state.InSync(terms.replica)
 	o.limit, o.HighWatermark = p.state.Durable(), p.state.HighWatermark()
 	o.compactedTo = c.exchangeCompaction()
 	o.throttled = p.settings.Load().topic.LeaderThrottled.Has(p.index, p.m.id)
 	// Holding back a follower that is in sync would hold back producers.
-	if o.throttled && !c.inSync && p.m.leaderThrottle.closedFor(now) > 0 {
+	if o.throttled && !o.inSync && p.m.leaderThrottle.closedFor(now) > 0 {
 		o.limit = at.End
 	}
 }

@@ -329,3 +329,23 @@ func TestConsumersAreSentToAFollowerInTheirRack(t *testing.T) {
 		t.Fatalf("the follower served %q", got)
 	}
 }
+
+// Nothing more is written, as when the drop has left too few replicas to take writes.
+func TestAFollowerDroppedWhileItsFetchIsParkedRejoins(t *testing.T) {
+	s := newStage(t, 2, values{"replica.lag.time.max.ms": "1000", "replica.fetch.wait.max.ms": "900"})
+	leader := s.nodes[0]
+	leader.unreachable.Store(true)
+	check(t, leader.tell(s.state(0, 0, 0, 1)))
+	leader.produce(AcksLeader, "a")
+	eventually(t, "the drop is proposed", func() bool { return leader.proposals.Load() > 0 })
+	check(t, s.nodes[1].tell(s.state(0, 0, 0, 1)))
+	eventually(t, "the follower has caught up", func() bool { return leader.highWatermark() == 1 })
+	leader.unreachable.Store(false)
+	eventually(t, "it is dropped", func() bool { return leader.logged.has("dropped lagging followers") })
+	p := leader.partition(0)
+	eventually(t, "it has rejoined", func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return len(p.state.ISR()) == 2
+	})
+}

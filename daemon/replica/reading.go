@@ -82,7 +82,7 @@ func (r *reading) read(c *cursor, result *protocol.FetchResult) (quiet bool, err
 		result.PreferredReadReplica = o.elsewhere
 	case c.asked.FetchOffset < o.limit:
 		span, err = p.log.Read(c.query(&o, r.remaining, !r.hasBytes), &result.Records)
-	case !follower || c.inSync: // others have to keep asking to join the ISR
+	case !follower || o.inSync: // others have to keep asking to join the ISR
 		p.arm(c, follower)
 		quiet = true
 	}

@@ -136,13 +136,13 @@ func (s *State) CheckFollower(id, requested int32) error {
 }
 
 // Fetched records a follower's position, which has passed CheckFollower and
-// Compare, and reports whether the follower is in sync. One that is repairing is
-// not admitted, however far it has got: until it knows that, it would refuse to lead.
-func (s *State) Fetched(id int32, brokerEpoch int64, at Position, repairing bool, now time.Time) (inSync bool) {
+// Compare. One that is repairing is not admitted, however far it has got: until it
+// knows that, it would refuse to lead.
+func (s *State) Fetched(id int32, brokerEpoch int64, at Position, repairing bool, now time.Time) {
 	f := s.follower(id)
 	overtaken := brokerEpoch != None && (brokerEpoch < f.brokerEpoch || brokerEpoch == f.brokerEpoch && at.End < f.end)
 	if overtaken {
-		return f.inSync
+		return
 	}
 	switch {
 	case at.End >= s.durable:
@@ -161,8 +161,10 @@ func (s *State) Fetched(id int32, brokerEpoch int64, at Position, repairing bool
 		}
 	}
 	s.advance()
-	return f.inSync
 }
+
+// InSync reports whether a follower that has passed CheckFollower is in the confirmed ISR.
+func (s *State) InSync(id int32) bool { return s.follower(id).inSync }
 
 // Tick lets time pass for a leader: it proposes to drop followers that lag.
 // They hold the high watermark back until the controller agrees.
