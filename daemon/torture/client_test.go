@@ -41,7 +41,7 @@ func (t *trial) clientOptions(ctx context.Context, more ...kgo.Opt) []kgo.Opt {
 		kgo.UnknownTopicRetries(-1),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0),
-		kgo.ProducerBatchMaxBytes(100 << 10), // less than a segment
+		kgo.ProducerBatchMaxBytes(200 << 10), // more than the largest record, and less than a segment
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.FetchMaxWait(300 * time.Millisecond),
 		kgo.SessionTimeout(memberTimeout),
