@@ -18,7 +18,7 @@ import (
 	"ringlog/perf/rig"
 )
 
-const connectVersion = "4.3.1"
+const connectVersion = "4.4.0"
 
 // startConnect runs one of Kafka Connect's main classes on a properties file.
 func startConnect(t *testing.T, class, properties string) *rig.Process {

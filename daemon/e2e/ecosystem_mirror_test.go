@@ -57,6 +57,8 @@ func TestEcosystemMirrorMakerComesFromKRaft(t *testing.T) {
 		kafka.offset.storage.replication.factor=1
 		kafka.status.storage.replication.factor=1
 		refresh.groups.interval.seconds=1
+		# It syncs the settings only of topics that it has seen, and may look before it has made them.
+		refresh.topics.interval.seconds=1
 		sync.topic.configs.interval.seconds=1
 		kafka.plugin.discovery=service_load
 		ringlog.plugin.discovery=service_load`)
