@@ -13,6 +13,8 @@ const (
 	damageFile = "ringlog-damaged"
 	// damageFolder keeps Kafka from starting in a directory that has such a log.
 	damageFolder = "ringlog-has-damaged-logs"
+	// stateLost is the one damage that may lie anywhere, so no other takes its place.
+	stateLost = stateFile + " was damaged or missing, so nothing shows whether the log is complete"
 	// SetAsideSuffix ends the names of the files that keep what followed damage.
 	SetAsideSuffix = ".set-aside"
 	// setAsideFormat names one by its first offset and the time.
@@ -28,6 +30,10 @@ func (l *Log) Damage() string {
 	return l.damage
 }
 
+// MayHaveHoles reports whether the damage may also be whole segments missing before the
+// log's end. Then only Reset leaves a log that appends can repair. A loop may call it.
+func (l *Log) MayHaveHoles() bool { return l.Damage() == stateLost }
+
 // MarkDamaged sets Damage, stably.
 func (l *Log) MarkDamaged(reason string) error {
 	l.maintenance.Lock()
@@ -39,6 +45,13 @@ func (l *Log) MarkDamaged(reason string) error {
 }
 
 func (l *Log) markDamaged(reason string) error {
+	if l.MayHaveHoles() {
+		reason = stateLost
+	}
+	return l.writeDamage(reason)
+}
+
+func (l *Log) writeDamage(reason string) error {
 	l.rewrites++
 	if err := disk.Replace(l.dir.fs, filepath.Join(l.folder, damageFile), []byte(reason+"\n")); err != nil {
 		return err

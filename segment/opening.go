@@ -54,7 +54,7 @@ func (o *opening) open(afterCrash bool, damage string) error {
 	if err := r.run(l.saved); err != nil {
 		return err
 	}
-	if r.end < o.mustReach {
+	if r.end < o.mustReach && damage != stateLost {
 		damage = fmt.Sprintf("records from offset %d up to %d were stable, and are missing", r.end, o.mustReach)
 		if r.fault != nil {
 			damage += ": " + r.fault.Error()

@@ -74,12 +74,13 @@ func (s *survey) readState() error {
 	if err != nil && !isMissing(err) {
 		return err
 	}
-	s.closedByKafka = err == nil && !s.crashed && !bytes.Contains(marker, []byte(cleanStopField))
+	closedByUs := bytes.Contains(marker, []byte(cleanStopField))
+	s.closedByKafka = err == nil && !s.crashed && !closedByUs
 	switch state, err := parseState(data); {
 	case errors.Is(err, errNewerState):
 		return err
-	case err != nil && s.crashed:
-		s.damage = fmt.Sprintf("%s is damaged or missing, so the journal cannot be replayed", d.join(stateFile))
+	case err != nil && (s.crashed || closedByUs || len(data) > 0 && !s.closedByKafka):
+		s.damage = stateLost
 	case err == nil && (s.crashed || bytes.Equal(marker, cleanStopText(state.generation))):
 		s.state = state
 	}

@@ -218,5 +218,10 @@ func (l *Log) reset(offset int64, known producers) error {
 	if err := errors.Join(l.removeSnapshots(func(int64) bool { return true }), l.syncFolder()); err != nil {
 		return l.dir.fail(err)
 	}
+	if l.MayHaveHoles() {
+		if err := l.writeDamage("the log has been emptied, to be copied anew"); err != nil {
+			return l.dir.check(err)
+		}
+	}
 	return l.dir.flush([]*Log{l})
 }

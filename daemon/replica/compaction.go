@@ -74,9 +74,3 @@ func (w *follow) mustRecopy(result *protocol.FetchResult) bool {
 	}
 	return false
 }
-
-func (f *fetcher) recopy(w *follow, leaderStart int64) {
-	p, epoch := w.partition, w.epoch
-	f.m.logger.Info("copying a log anew, because its Kafka leader has compacted records that it lacks", "partition", p.log.Name())
-	f.mend(w, func() error { return p.rewrite(epoch, func() error { return p.log.Reset(leaderStart, nil) }) })
-}

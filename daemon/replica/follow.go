@@ -101,8 +101,10 @@ func (f *fetcher) take(w *follow, result *protocol.FetchResult) {
 	case result.Diverging.EndOffset != replication.None:
 		divergence := replication.Divergence{Epoch: result.Diverging.Epoch, End: result.Diverging.EndOffset}
 		f.mend(w, func() error { return p.truncate(epoch, at, replication.TruncationPoint(history{p.log}, divergence)) })
+	case w.repairing && p.log.MayHaveHoles(): // the leader has all that it has, or they would diverge
+		f.recopy(w, 0, "whole segments may be missing")
 	case w.mustRecopy(result):
-		f.recopy(w, result.LogStartOffset)
+		f.recopy(w, result.LogStartOffset, "its Kafka leader has compacted records that it lacks")
 	default:
 		w.leaderHighWatermark, w.peersCompactedTo = result.HighWatermark, result.CompactedTo
 		if w.compactedTo != 0 && result.CompactedTo == 0 {

@@ -86,6 +86,13 @@ func (p *Partition) truncate(epoch int32, at replication.Position, offset int64)
 	})
 }
 
+// recopy empties a log, to copy it again from start.
+func (f *fetcher) recopy(w *follow, start int64, reason string) {
+	p, epoch := w.partition, w.epoch
+	f.m.logger.Info("copying a log anew, because "+reason, "partition", p.log.Name())
+	f.mend(w, func() error { return p.rewrite(epoch, func() error { return p.log.Reset(start, nil) }) })
+}
+
 // restartWith moves an empty log back to hold batches, in the first of which the leader's log starts.
 func (p *Partition) restartWith(epoch int32, baseOffset int64, batches []byte) error {
 	return p.rewrite(epoch, func() error {

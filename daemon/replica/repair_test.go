@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 	"sync"
@@ -254,5 +255,35 @@ func TestARepairedFollowerCanLeadAsSoonAsItIsInSync(t *testing.T) {
 	wiped.reader().want("a b c", at(0, 0))
 	if wiped.logged.has("unclean election") {
 		t.Error("a clean election is reported as unclean")
+	}
+}
+
+func TestALogThatNothingVouchesForIsCopiedWhole(t *testing.T) {
+	for _, removed := range []string{"00000000000000000000.log", "00000000000000000001.log"} {
+		for name, lose := range map[string]func(disk.FS, string) error{
+			"removed": disk.FS.RemoveAll,
+			"damaged": func(fs disk.FS, path string) error { return disk.Replace(fs, path, []byte("RLS\x01 and nonsense")) },
+		} {
+			t.Run(removed+", state "+name, func(t *testing.T) {
+				s := newStage(t, 2, nil)
+				s.configure(nil, values{"segment.bytes": "1048576"})
+				s.elect(0, 0, 1)
+				hurt, large := s.nodes[0], strings.Repeat("x", 600<<10)
+				hurt.produce(AcksAll, large, large, large)
+				hurt.stop()
+				_, err := hurt.disk.Stat("/logs/events-0/" + removed)
+				check(t, errors.Join(err, hurt.disk.RemoveAll("/logs/events-0/"+removed), lose(hurt.disk, "/logs/ringlog-state")))
+				hurt.start()
+				hurt.restartOn(hurt.disk) // with a sound state file, which lists what was left
+				wantError(t, hurt.tell(s.state(0, 1, 0)), kerr.KafkaStorageError)
+
+				s.elect(2, 1)
+				check(t, hurt.tell(s.state(1, 2, 1)))
+				eventually(t, "the log is repaired", func() bool { return hurt.partition(0).log.Damage() == "" })
+				if !bytes.Equal(hurt.logBytes(), s.nodes[1].logBytes()) {
+					t.Error("the repaired log is not its leader's")
+				}
+			})
+		}
 	}
 }
